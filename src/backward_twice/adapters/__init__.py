@@ -1,0 +1,1 @@
+"""The public calls, the command line and the IPython extension."""

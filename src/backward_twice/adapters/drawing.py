@@ -1,0 +1,90 @@
+"""`draw` and `before_after`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable, Mapping
+from types import FrameType
+from typing import Any
+
+import torch
+
+from backward_twice.capture import places, taps
+from backward_twice.capture.names import Named, tensors_in_reach
+from backward_twice.capture.recorder import Recorder, failure_of
+from backward_twice.capture.snapshot import read_graph
+from backward_twice.views import figures
+from backward_twice.views.picture import Picture
+
+Params = Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]] | torch.nn.Module
+
+
+def draw(*tensors: torch.Tensor, params: Params | None = None) -> Picture:
+    """Draw the graph behind one or more tensors as it is now, and change nothing.
+
+    Each saved tensor is marked as held or freed. Tensors and parameters get the names that they
+    have in your code; `params`, a module or its `named_parameters()`, overrides those. Source
+    lines are known for code that ran inside `watch`. Long graphs are folded.
+    """
+    if not tensors:
+        raise TypeError("draw() needs a tensor, such as the loss.")
+    for tensor in tensors:
+        _require_graph(tensor, "draw")
+    caller = sys._getframe(1)
+    graph = read_graph(tensors, _names(params, caller))
+    return figures.graph_picture(graph, places.site_of(caller).place)
+
+
+def before_after(
+    loss: torch.Tensor, *, params: Params | None = None, **backward_options: Any
+) -> Picture:
+    """Run `loss.backward(**backward_options)`, and show the graph before and after it.
+
+    If backward fails, the picture shows where, and the error goes on. `params` is as in `draw`.
+    """
+    _require_graph(loss, "before_after")
+    caller = sys._getframe(1)
+    before = read_graph([loss], _names(params, caller))
+    try:
+        with contextlib.nullcontext() if taps.active() else Recorder():
+            loss.backward(**backward_options)
+    except Exception as error:
+        if failure := failure_of(error):
+            figures.failure_picture(failure, with_history=False).show()
+        raise
+    picture = figures.before_after_picture(before, read_graph([loss]), places.site_of(caller).place)
+    picture.show()
+    return picture
+
+
+def _require_graph(tensor: object, function: str) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        kind = type(tensor).__name__
+        hint = "Pass the loss or another result."
+        if isinstance(tensor, (list, tuple)):
+            hint = "Pass its tensors one by one."
+        elif isinstance(tensor, float):
+            hint = "A number from .item() has no graph: pass the tensor itself."
+        raise TypeError(f"{function}() needs a tensor, and this {kind} is not a tensor. {hint}")
+    if tensor.grad_fn is None:
+        reason = "it was detached, made under no_grad, or computed from nothing that requires grad"
+        if tensor.requires_grad:
+            reason = "it is a leaf. Pass something that was computed from it"
+        raise ValueError(f"This tensor has no graph: {reason}.")
+
+
+def _names(params: Params | None, caller: FrameType) -> list[Named]:
+    if isinstance(params, torch.nn.Module):
+        params = params.named_parameters()
+    pairs = params.items() if isinstance(params, Mapping) else params
+    given: list[Any] = (
+        [] if pairs is None else list(pairs) if isinstance(pairs, Iterable) else [None]
+    )
+    for pair in given:
+        if not (isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[1], torch.Tensor)):
+            raise TypeError(
+                "params must give names to tensors: pass a module, or dict(model.named_parameters())."
+            )
+    named = [(str(name), tensor) for name, tensor in given]
+    return named + tensors_in_reach(places.frames_from(caller))

@@ -1,0 +1,1 @@
+"""Draws conclusions from captured data. Nothing here touches torch."""

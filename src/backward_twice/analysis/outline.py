@@ -1,0 +1,127 @@
+"""Decides which boxes a picture has, and the arrows between them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from backward_twice.analysis.carriers import Carrier
+from backward_twice.analysis.folding import fold
+from backward_twice.capture.data import Graph, Node
+
+MAX_OPEN = 18  # operations that are drawn one by one
+MAX_FOLDED = 9  # boxes that a larger graph is folded into
+MAX_TAGS = 4  # roots, and carriers, that get a label of their own
+
+
+@dataclass(frozen=True)
+class Box:
+    kind: Literal["operation", "fold", "leaves", "root", "carrier", "cut"]
+    group: int | None
+    nodes: tuple[int, ...] = ()
+    leaves: tuple[int, ...] = ()  # of a fold: the leaves that it uses
+    repeats: int = 1
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Outline:
+    boxes: tuple[Box, ...]
+    arrows: tuple[tuple[int, int], ...]  # indices of boxes, in the direction of the forward pass
+
+
+def leaf_behind(graph: Graph) -> dict[int, int]:
+    """Leaves, and the nameless transposes of parameters that `nn.Linear` makes, by node."""
+    behind = {node.id: node.id for node in graph.nodes if node.leaf}
+    roots = {root.node for root in graph.roots}
+    for node in graph.nodes:
+        if node.op == "T" and len(node.inputs) == 1 and not node.names and node.id not in roots:
+            source = graph.by_id[node.inputs[0].node]
+            if source.leaf and source.leaf.is_parameter:
+                behind[node.id] = source.id
+    return behind
+
+
+def owner_of(leaf: Node) -> str:
+    """`model.fc` for `model.fc.weight`; empty for a leaf that stands alone."""
+    return (leaf.name or "").rpartition(".")[0]
+
+
+def outline(
+    graph: Graph,
+    *,
+    groups: Mapping[int, int] | None = None,
+    carriers: Sequence[Carrier] = (),
+    keep: Sequence[int] = (),
+    label_roots: bool = True,
+) -> Outline:
+    """`groups` numbers the parts of the graph, oldest first; the nodes in `keep` are not folded."""
+    groups = groups or {}
+    carriers = [each for each in carriers if each.consumers][:MAX_TAGS]
+    roots = list(dict.fromkeys(graph.roots))[:MAX_TAGS]
+    kept = {*keep, *(root.node for root in roots)}
+    kept.update(node for each in carriers for node in (each.node.id, each.consumers[0]))
+    behind = leaf_behind(graph)
+    boxes = _operation_boxes(graph, groups, behind, kept)
+    box_of = {node: index for index, box in enumerate(boxes) for node in box.nodes}
+    arrows: dict[tuple[int, int], None] = {}
+
+    def add(box: Box) -> int:
+        boxes.append(box)
+        return len(boxes) - 1
+
+    through = {}
+    for carrier in carriers:
+        if carrier.node.id in box_of:
+            tag = add(Box("carrier", None, (carrier.node.id,), label=(*carrier.names, "")[0]))
+            arrows[box_of[carrier.node.id], tag] = None
+            through.update({(carrier.node.id, each): tag for each in carrier.consumers})
+
+    # Each part gets its own box for a module, or the arrows of shared weights cross everything.
+    users: dict[tuple[int | None, str | int], tuple[dict[int, None], list[int]]] = {}
+    for node_id, index in box_of.items():
+        for edge in graph.by_id[node_id].inputs:
+            if edge.node in box_of and box_of[edge.node] != index:
+                arrows[through.get((edge.node, node_id), box_of[edge.node]), index] = None
+            elif edge.node in behind and boxes[index].kind == "operation":
+                leaf = graph.by_id[behind[edge.node]]
+                key = (boxes[index].group, owner_of(leaf) or leaf.id)
+                leaves, targets = users.setdefault(key, ({}, []))
+                leaves[leaf.id] = None
+                targets.append(index)
+    for (group, _), (leaves, targets) in users.items():
+        source = add(Box("leaves", group, tuple(leaves)))
+        arrows.update(dict.fromkeys((source, target) for target in targets))
+
+    for root in roots if label_roots else ():
+        node = graph.by_id[root.node]
+        names = (n.path for n in (*node.live_names, *node.names) if n.output == root.output)
+        tag = add(Box("root", groups.get(node.id, 0), (node.id,), label=next(names, "")))
+        arrows[box_of[node.id], tag] = None
+    if cut := sorted({box_of[node] for node in graph.cut if node in box_of}):
+        arrows[add(Box("cut", boxes[cut[0]].group)), cut[0]] = None
+    return Outline(tuple(boxes), tuple(arrows))
+
+
+def _operation_boxes(
+    graph: Graph, groups: Mapping[int, int], behind: Mapping[int, int], keep: set[int]
+) -> list[Box]:
+    parts: dict[int, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.id not in behind or (node.id in keep and not node.leaf):
+            parts[groups.get(node.id, 0)].append(node)
+    total = sum(map(len, parts.values()))
+    limit = total if total <= MAX_OPEN else max(MAX_FOLDED // len(parts), 6)
+    boxes = []
+    for group, nodes in sorted(parts.items()):
+        for stretch in fold(nodes, keep, limit):
+            ids = tuple(node.id for node in stretch.nodes)
+            if len(ids) == 1:
+                boxes.append(Box("operation", group, ids))
+                continue
+            inputs = (edge.node for node in stretch.nodes for edge in node.inputs)
+            leaves = tuple(dict.fromkeys(behind[each] for each in inputs if each in behind))
+            boxes.append(Box("fold", group, ids, leaves, stretch.repeats))
+    return boxes

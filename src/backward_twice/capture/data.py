@@ -1,0 +1,155 @@
+"""The plain data that describes graphs and backward calls."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+# "changed": held, but edited in place since. "packed": left to a hook, as checkpointing does.
+State = Literal["held", "changed", "packed", "freed", "unknown"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """One line of source."""
+
+    file: str
+    line: int
+    function: str = field(compare=False)
+    source: str = field(compare=False)
+    label: str = field(compare=False)  # "train.py" or "cell 7": what a reader calls the file
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Where something ran. Sites are interned, so one stack is one object."""
+
+    stack: tuple[Place, ...] = ()  # the user's own lines, innermost first
+    library: Place | None = None  # the line of another library that did it for them
+
+    @property
+    def place(self) -> Place | None:
+        return self.stack[0] if self.stack else None
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A tensor that a node saved for backward."""
+
+    name: str
+    state: State
+    shape: tuple[int, ...] | None = None
+    nbytes: int = 0
+    address: int = 0  # equal for slots that share memory; 0 if unknown
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor whose `.grad` backward fills."""
+
+    key: int
+    shape: tuple[int, ...]
+    has_grad: bool
+    is_parameter: bool
+    version: int
+    address: int
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One call of `backward` or `autograd.grad`."""
+
+    index: int  # rises with every recorded call in this process
+    site: Site
+    turn: int  # 1 the first time that this site calls
+    kind: Literal["backward", "grad"]
+    retains: bool
+    nested: bool
+    root_ids: tuple[int, ...]
+    leaf_versions: dict[int, int]  # of the leaves under the roots, by `Leaf.key`
+
+
+class Edge(NamedTuple):
+    """One output of one node."""
+
+    node: int
+    output: int
+
+
+class Name(NamedTuple):
+    """An expression, such as `model.layers[1].mem`, that held one output of a node."""
+
+    output: int
+    path: str
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """An operation that took a tensor made before the latest backward call."""
+
+    site: Site
+    names: tuple[Name, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    id: int
+    op: str
+    sequence: int
+    inputs: tuple[Edge, ...] = ()
+    saved: tuple[Saved, ...] = ()
+    leaf: Leaf | None = None
+    site: Site | None = None
+    born: int | None = None  # the index of the latest call before the node was made
+    names: tuple[Name, ...] = ()  # as first seen
+    live_names: tuple[Name, ...] = ()  # when the graph was read
+    reuse: Reuse | None = None
+    freed_by: Call | None = None  # the first call that ran it without retaining
+
+    @property
+    def is_freed(self) -> bool:
+        return any(saved.state == "freed" for saved in self.saved)
+
+    @property
+    def place(self) -> Place | None:
+        return self.site.place if self.site else None
+
+    @property
+    def name(self) -> str | None:
+        known = self.live_names or self.names
+        return known[0].path if known else None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An autograd graph at one moment. Every node stands after its inputs."""
+
+    nodes: tuple[Node, ...]
+    roots: tuple[Edge, ...]
+    cut: frozenset[int] = frozenset()  # nodes with inputs that were not read
+
+    @cached_property
+    def by_id(self) -> dict[int, Node]:
+        return {node.id: node for node in self.nodes}
+
+    def under(self, *ids: int) -> set[int]:
+        """These nodes and all that backward would reach from them."""
+        reached, pending = set(ids), list(ids)
+        while pending:
+            for edge in self.by_id[pending.pop()].inputs:
+                if edge.node not in reached:
+                    reached.add(edge.node)
+                    pending.append(edge.node)
+        return reached
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A recorded backward call that raised."""
+
+    call: Call
+    graph: Graph
+    read_before: bool  # else the graph was read afterwards, when the call had freed what it ran
+    raiser: int | None
+    earlier: tuple[Graph, Graph] | None  # before and after the call that freed the raiser

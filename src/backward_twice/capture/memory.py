@@ -1,0 +1,66 @@
+"""Meters tensor memory: the storages that operations make, without kernels' workspaces."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from backward_twice.capture import private
+
+
+def _storages(values: Any) -> list[torch.UntypedStorage]:
+    return [
+        value.untyped_storage()
+        for value in tree_leaves(values)
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided
+    ]
+
+
+class MemoryMeter(TorchDispatchMode):
+    """Counts from zero at the start of a `with` block, the same on every run and device."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.current = 0
+        self.peak = 0
+        self.is_paused = False
+        self._sizes: dict[int, int] = {}
+        self._watchers: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+
+    def take_peak(self) -> int:
+        """The peak since the last time that it was taken."""
+        peak, self.peak = self.peak, self.current
+        return peak
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not self.is_paused:
+            with private.unobserved():
+                made = [each for each in _storages(result) if id(each) not in self._sizes]
+                # `torch.tensor` fills its storage first, and then hands it to this operation.
+                if made and func is not torch.ops.aten.lift_fresh.default:
+                    given = {id(each) for each in _storages((args, kwargs))}
+                    made = [each for each in made if id(each) not in given]
+                for storage in made:
+                    self._count(storage)
+        return result
+
+    def _count(self, storage: torch.UntypedStorage) -> None:
+        key = id(storage)
+        if key not in self._sizes:
+            self._sizes[key] = storage.nbytes()
+            self._watchers[key] = weakref.ref(storage, lambda _: self._release(key))
+            self.current += self._sizes[key]
+            self.peak = max(self.peak, self.current)
+
+    def _release(self, key: int) -> None:
+        self.current -= self._sizes.pop(key, 0)
+        self._watchers.pop(key, None)
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        self._watchers.clear()

@@ -1,0 +1,297 @@
+"""Records which line made each node, which call freed it, and which node raises.
+
+Every backward call gets a cheap walk. The costly readings, of names and saved tensors, are taken
+at a few turns of each line, and whenever a call is about to meet a node that an earlier one freed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Self
+
+import torch
+
+from backward_twice.capture import places, private, stamps
+from backward_twice.capture.data import Call, Failure, Graph, Name, Reuse, Site
+from backward_twice.capture.names import Named, tensors_in_reach
+from backward_twice.capture.saved import may_save
+from backward_twice.capture.snapshot import copy_walk
+from backward_twice.capture.stamps import stamp_of
+from backward_twice.capture.taps import Arguments, Listener
+from backward_twice.capture.walk import MAX_DEPTH, Walk, is_leaf, nodes_that_run, root_edges, walk
+
+# A growing graph is walked again and again, so the limit on touched nodes is shared out.
+WATCH_DEPTH = MAX_DEPTH // 2
+MAX_CUT_WALKS = 2
+FORGET_EVERY = 128
+_FAILURE = "_backward_twice_failure"
+_FUNCTION_APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
+_Tensor = torch.Tensor
+
+
+class _Clock:
+    """Numbers the backward calls of the whole process, since stamps outlive recorders."""
+
+    counter = itertools.count(1)
+    now = 0
+
+
+def is_sampled(turn: int) -> bool:
+    return turn <= 3 or (turn >= 16 and turn & (turn - 1) == 0)
+
+
+class _Attached:
+    """Rides on an exception, and stays behind if that is pickled."""
+
+    def __init__(self, value: Failure) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (tuple, ())
+
+
+def failure_of(error: BaseException) -> Failure | None:
+    """What a recorder saw of the backward call that raised this error."""
+    attached = vars(error).get(_FAILURE)
+    return attached.value if isinstance(attached, _Attached) else None
+
+
+@dataclass
+class Pass:
+    """A backward call in progress. It holds live nodes, and is dropped when the call ends."""
+
+    call: Call
+    roots: list[tuple[Any, int]]
+    found: Walk
+    running: list[Any]
+    suspects: list[Any]
+    before: Graph | None = None
+    after: Graph | None = None
+    unfinished: dict[int, None] = field(default_factory=dict)
+    hooks: list[Any] = field(default_factory=list)
+
+
+def tensors_in(values: Any) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, _Tensor):
+            yield value
+        elif type(value) in (list, tuple) and value and isinstance(value[0], _Tensor):
+            yield from (each for each in value if isinstance(each, _Tensor))
+
+
+class Recorder(Listener):
+    def __init__(self) -> None:
+        super().__init__()
+        self.made_at: dict[Site, int] = {}  # when each site last made a node
+        self._turns: Counter[Site] = Counter()
+        self._cut_walks: Counter[Site] = Counter()
+        self._reuses: Counter[tuple[Site, str]] = Counter()
+        self._fresh: set[int] = set()  # ids of the tensors made since the latest backward
+        self._sequence = 0
+        self._started = 0
+
+    @property
+    def now(self) -> int:
+        return _Clock.now
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self.backward_depth == 0:
+            places.forget_sites()
+        for table in (self._turns, self._cut_walks, self._reuses, self._fresh):
+            table.clear()
+        self._sequence = private.next_sequence()
+        self._started = _Clock.now
+        return self
+
+    def names(self, frame: FrameType | None) -> list[Named]:
+        return tensors_in_reach(places.frames_from(frame))
+
+    def wants_detail(self, call: Call) -> bool:
+        return is_sampled(call.turn)
+
+    def note_reuse(self, node: Any, reuse: Reuse, turn: int) -> None:
+        """Called at a few turns of each line that computes with an older tensor."""
+
+    def note_backward(self, current: Pass, frame: FrameType) -> None:
+        """Called when a backward call has ended well."""
+
+    def operation(self, func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        older = None
+        start = private.next_sequence()
+        try:
+            if start != self._sequence:
+                self._note_unseen(start, sys._getframe(2))
+            if torch.is_grad_enabled():
+                fresh = self._fresh
+                for tensor in tensors_in((*args, *kwargs.values()) if kwargs else args):
+                    if id(tensor) not in fresh and not tensor.is_leaf:
+                        # Taken now, because an in-place operation replaces `grad_fn`.
+                        older = self._sample_older(func, args, kwargs, sys._getframe(2))
+                        break
+        except Exception as fault:
+            self.note_fault(fault)
+        result = func(*args, **kwargs)
+        stop = self._sequence = private.next_sequence()
+        if stop != start:
+            try:
+                site = places.site_of(sys._getframe(2))
+                stamps.origins.note(start, stop, site, _Clock.now)
+                self.made_at[site] = _Clock.now
+                self._fresh.update(map(id, result) if isinstance(result, tuple) else (id(result),))
+            except Exception as fault:
+                self.note_fault(fault)
+            if older:
+                self.safely(self._name_older, *older, sys._getframe(2))
+        return result
+
+    def _note_unseen(self, stop: int, frame: FrameType) -> None:
+        """No mode sees a custom Function make its node, but we do see its forward run."""
+        for outer in places.frames_from(frame):
+            if outer.f_code is _FUNCTION_APPLY:
+                stamps.origins.note(stop - 1, stop, places.site_of(outer), _Clock.now)
+                stop -= 1
+                break
+        stamps.origins.note(max(self._sequence, stop - 1000), stop, Site(), _Clock.now)
+
+    def _sample_older(
+        self, func: Any, args: Arguments, kwargs: dict[str, Any], frame: FrameType
+    ) -> tuple[list[tuple[Any, torch.Tensor, int]], Site, int] | None:
+        site = places.site_of(frame)
+        key = (site, getattr(func, "__name__", ""))
+        turn = self._reuses[key] = self._reuses[key] + 1
+        if not is_sampled(turn):
+            return None
+        tensors = itertools.islice(tensors_in((*args, *kwargs.values())), 64)
+        older = [each for each in tensors if id(each) not in self._fresh and not each.is_leaf]
+        return [(each.grad_fn, each, each.output_nr) for each in older], site, turn
+
+    def _name_older(
+        self, older: list[tuple[Any, torch.Tensor, int]], site: Site, turn: int, frame: FrameType
+    ) -> None:
+        named = None
+        for node, tensor, output in older:
+            stamp = stamp_of(node)
+            if stamp.born == _Clock.now:
+                continue
+            named = self.names(frame) if named is None else named
+            paths = dict.fromkeys(path for path, each in named if each is tensor)
+            reuse = Reuse(site, tuple(Name(output, path) for path in paths))
+            if stamp.reuse is None:
+                stamp.reuse = reuse
+            elif all(name.output != output for name in stamp.reuse.names):
+                stamp.reuse = Reuse(stamp.reuse.site, stamp.reuse.names + reuse.names)
+            self.note_reuse(node, reuse, turn)
+
+    def backward(self, engine: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        caller = sys._getframe(2)
+        current = self.safely(self._begin, args, kwargs, caller)
+        self.backward_depth += 1
+        try:
+            result = engine(*args, **kwargs)
+        except Exception as error:
+            if current is not None and failure_of(error) is None:  # a nested call knows better
+                self.safely(self._fail, current, error, caller)
+            raise
+        else:
+            if current is not None:
+                self.safely(self._end, current, caller)
+            return result
+        finally:
+            self.backward_depth -= 1
+            for hook in current.hooks if current else ():
+                hook.remove()
+            del current, caller  # a traceback keeps this frame
+
+    def _begin(self, args: Arguments, kwargs: dict[str, Any], frame: FrameType) -> Pass:
+        outputs, _, retains, _, inputs = args[:5]
+        site = places.site_of(frame)
+        self._turns[site] += 1
+        roots = root_edges(outputs)
+        is_too_deep = self._cut_walks[site] >= MAX_CUT_WALKS
+        found = walk(() if is_too_deep else (node for node, _ in roots), WATCH_DEPTH)
+        self._cut_walks[site] += found.was_cut
+        leaves = (node.variable for node in found.edges if is_leaf(node))
+        call = Call(
+            index=next(_Clock.counter),
+            site=site,
+            turn=self._turns[site],
+            kind="backward" if kwargs.get("accumulate_grad") else "grad",
+            retains=bool(retains),
+            nested=self.backward_depth > 0,
+            root_ids=tuple(stamp_of(node).id for node, _ in roots if node in found.edges),
+            leaf_versions={id(leaf): private.version_of(leaf) for leaf in leaves},
+        )
+        running = [node for node in nodes_that_run(found, inputs) if not is_leaf(node)]
+        suspects = [
+            node
+            for node in running
+            if (stamp := stamp_of(node)).freed_by and not stamp.runs_twice and may_save(node)
+        ]
+        current = Pass(call, roots, found, running, suspects)
+        if self.wants_detail(call) or suspects:
+            current.before = copy_walk(found, roots, self.names(frame))
+            _hook_doubtful_nodes(current, current.before)
+        return current
+
+    def _end(self, current: Pass, frame: FrameType) -> None:
+        call = current.call
+        _Clock.now = max(_Clock.now, call.index)
+        self._fresh.clear()
+        for node in current.suspects:
+            stamp_of(node).runs_twice = True
+        newly_freed = [] if call.retains else _mark_freed(current.running, call)
+        if current.before is not None:
+            current.after = copy_walk(current.found, current.roots, ())
+            states = (current.before, current.after)
+            for stamp in newly_freed:
+                stamp.freed_states = states
+        if call.index % FORGET_EVERY == 0:
+            stamps.origins.forget(self._started, call.index - FORGET_EVERY)
+        self.note_backward(current, frame)
+
+    def _fail(self, current: Pass, error: Exception, frame: FrameType) -> None:
+        call = current.call
+        _Clock.now = max(_Clock.now, call.index)
+        self._fresh.clear()
+        graph = current.before or copy_walk(current.found, current.roots, self.names(frame))
+        raiser = next(reversed(current.unfinished), None)
+        by_id = {stamp_of(node).id: node for node in current.running}
+        earlier = stamp_of(by_id[raiser]).freed_states if raiser in by_id else None
+        vars(error)[_FAILURE] = _Attached(
+            Failure(call, graph, current.before is not None, raiser, earlier)
+        )
+        # The program may catch the error and go on, so note what the call freed on its way.
+        after = copy_walk(current.found, current.roots, ()) if current.before else graph
+        was_freed = {node.id for node in graph.nodes if node.is_freed} if current.before else ()
+        freed = (node.id for node in after.nodes if node.is_freed and node.id not in was_freed)
+        _mark_freed([by_id[each] for each in freed if each in by_id], call)
+
+
+def _mark_freed(nodes: list[Any], call: Call) -> list[stamps.Stamp]:
+    marked = [stamp for stamp in map(stamp_of, nodes) if stamp.freed_by is None]
+    for stamp in marked:
+        stamp.freed_by = call
+    return marked
+
+
+def _hook_doubtful_nodes(current: Pass, graph: Graph) -> None:
+    """The node that begins and never ends is the one that raised, on any device."""
+    unfinished = current.unfinished
+
+    def on(action: Callable[[int, None], object], node_id: int) -> Callable[..., None]:
+        def hook(*_: object) -> None:
+            action(node_id, None)
+
+        return hook
+
+    for node in current.running:
+        copy = graph.by_id[stamp_of(node).id]
+        if any(saved.state in ("freed", "changed", "unknown") for saved in copy.saved):
+            current.hooks.append(node.register_prehook(on(unfinished.__setitem__, copy.id)))
+            current.hooks.append(node.register_hook(on(unfinished.pop, copy.id)))

@@ -1,0 +1,73 @@
+"""What we remember about a node.
+
+A stamp lives in the node's own `metadata`. It dies with the node, so remembering keeps nothing
+alive and needs no cleaning up.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from typing import Any
+
+from backward_twice.capture.data import Call, Graph, Name, Reuse, Saved, Site
+from backward_twice.capture.private import sequence_of
+
+KEY = "backward_twice"
+MAX_UNCLAIMED = 100_000
+_ids = itertools.count()
+
+
+class Stamp:
+    # Class-level defaults: most stamps set three fields, and one is made for every node.
+    site: Site | None = None
+    born: int | None = None
+    saved: tuple[Saved, ...] | None = None
+    names: tuple[Name, ...] = ()
+    reuse: Reuse | None = None
+    freed_by: Call | None = None
+    freed_states: tuple[Graph, Graph] | None = None
+    runs_twice = False
+
+    def __init__(self) -> None:
+        self.id = next(_ids)
+
+
+class Origins(threading.local):
+    """Who made the nodes that have no stamp yet, by sequence number, which is per thread.
+
+    Stamping each node as it is made would touch all of a deep graph: see `walk.MAX_DEPTH`.
+    """
+
+    def __init__(self) -> None:
+        self.unclaimed: dict[int, tuple[Site, int]] = {}
+
+    def note(self, start: int, stop: int, site: Site, born: int) -> None:
+        if stop - start == 1:
+            self.unclaimed[start] = (site, born)
+        else:
+            self.unclaimed.update(dict.fromkeys(range(start, stop), (site, born)))
+        if len(self.unclaimed) > MAX_UNCLAIMED:
+            entries = list(self.unclaimed.items())
+            self.unclaimed = dict(entries[: MAX_UNCLAIMED // 10] + entries[-MAX_UNCLAIMED // 2 :])
+
+    def forget(self, born_after: int, born_before: int) -> None:
+        """Drop nodes that no backward came for, such as those of a metric."""
+        self.unclaimed = {
+            sequence: origin
+            for sequence, origin in self.unclaimed.items()
+            if not born_after < origin[1] < born_before
+        }
+
+
+origins = Origins()
+
+
+def stamp_of(node: Any) -> Stamp:
+    metadata = node.metadata
+    stamp: Stamp | None = metadata.get(KEY)
+    if stamp is None:
+        stamp = metadata[KEY] = Stamp()
+        if origin := origins.unclaimed.pop(sequence_of(node), None):
+            stamp.site, stamp.born = origin
+    return stamp

@@ -1,0 +1,164 @@
+"""The points at which we listen to torch. All are removed when the last listener leaves."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self
+
+import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.overrides import TorchFunctionMode
+
+from backward_twice.capture import private
+
+Arguments = tuple[Any, ...]
+
+_lock = threading.Lock()
+_listeners: list[Listener] = []
+_undo: list[Callable[[], object]] = []
+_is_compiling = torch.compiler.is_compiling
+
+
+class Listener:
+    """Hears one thread's operations, backward calls and optimizer steps inside a `with` block.
+
+    Of nested listeners only the innermost hears.
+    """
+
+    def __init__(self) -> None:
+        self.faults: list[str] = []
+        self.backward_depth = 0
+        self._mode = _Mode(self)
+        self._thread: int | None = None
+
+    def operation(self, func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        return func(*args, **kwargs)
+
+    def backward(self, engine: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        return engine(*args, **kwargs)
+
+    def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        """Called before `optimizer.step`, and so before its closure."""
+
+    def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        """Called after `optimizer.step`."""
+
+    def safely(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Do our own work, whose faults must never reach the user's program."""
+        try:
+            with private.unobserved():
+                return work(*args)
+        except Exception as fault:
+            self.note_fault(fault)
+            return None
+
+    def note_fault(self, fault: Exception) -> None:
+        if len(self.faults) < 10:
+            self.faults.append(f"{type(fault).__name__}: {fault}")
+
+    def __enter__(self) -> Self:
+        if self._thread is not None:
+            raise RuntimeError("This recorder is already running. Start another for a new block.")
+        with _lock:
+            if not _listeners:
+                _install()
+            if outer := active():
+                outer._mode.is_deaf = True
+            self._thread = threading.get_ident()
+            _listeners.append(self)
+        self._mode.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # Not necessarily on top: a notebook cell can enter a mode and leave it entered.
+        with private.mode_stack() as modes:
+            is_removed = self._mode in modes
+            modes[:] = [mode for mode in modes if mode is not self._mode]
+        if not is_removed and private.compatibility_note():
+            self._mode.__exit__(None, None, None)
+        with _lock:
+            _listeners.remove(self)
+            self._thread = None
+            if outer := active():
+                outer._mode.is_deaf = False
+            while _undo and not _listeners:
+                _undo.pop()()
+
+
+def active() -> Listener | None:
+    thread = threading.get_ident()
+    for listener in reversed(_listeners):
+        if listener._thread == thread:
+            return listener
+    if private.graph_task() != -1:  # on a GPU the engine calls back from a thread of its own
+        return next((each for each in reversed(_listeners) if each.backward_depth), None)
+    return None
+
+
+class _Mode(TorchFunctionMode):
+    def __init__(self, listener: Listener) -> None:
+        super().__init__()
+        self.listener = listener
+        self.is_deaf = False
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Arguments = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if _is_compiling() or self.is_deaf:
+            return func(*args, **(kwargs or {}))
+        return self.listener.operation(func, args, kwargs or {})
+
+
+def _replace(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
+    original = getattr(owner, name, None)
+    if original is None:
+        private.note_moved(f"{owner.__name__}.{name}")
+        return
+    setattr(owner, name, functools.wraps(original)(wrap(original)))
+    _undo.append(lambda: setattr(owner, name, original))
+
+
+def _tap_engine(engine: Any) -> Any:
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        listener = None if _is_compiling() else active()
+        if listener is None:
+            return engine(*args, **kwargs)
+        return listener.backward(engine, args, kwargs)
+
+    return run_backward
+
+
+def _hide_our_modes(has_torch_function: Any) -> Any:
+    """Attention layers leave their fast path, and change their output, if they see any mode."""
+
+    def without_ours(values: Any) -> Any:
+        if _is_compiling():
+            return True
+        with private.mode_stack() as modes:
+            if all(isinstance(mode, _Mode) for mode in modes):
+                return has_torch_function(values)
+        return has_torch_function(values)
+
+    return without_ours
+
+
+def _step_hook(method: str) -> Callable[..., None]:
+    def hook(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if not _is_compiling() and (listener := active()):
+            listener.safely(getattr(listener, method), optimizer, sys._getframe(1))
+
+    return hook
+
+
+def _install() -> None:
+    _replace(torch.autograd, private.ENGINE, _tap_engine)
+    _replace(torch.overrides, "has_torch_function", _hide_our_modes)
+    _undo.append(register_optimizer_step_pre_hook(_step_hook("before_step")).remove)
+    _undo.append(register_optimizer_step_post_hook(_step_hook("after_step")).remove)

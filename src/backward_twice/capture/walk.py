@@ -1,0 +1,84 @@
+"""Visits the nodes of a live graph, without recursion and within limits."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from backward_twice.capture.private import sequence_of
+
+# torch 2.13 and 2.14 free a node that Python has touched by recursion, and crash when one path
+# holds more than about 40,000 such nodes.
+MAX_DEPTH = 20_000
+MAX_NODES = 100_000
+
+
+@dataclass
+class Walk:
+    """Live nodes: holding a walk keeps the graph alive, so never store one."""
+
+    edges: dict[Any, tuple[tuple[Any, int], ...]]  # each node's `next_functions`
+    was_cut: bool
+
+
+def root_edges(outputs: Iterable[Any]) -> list[tuple[Any, int]]:
+    """The node and output number behind each tensor or `GradientEdge` that has one."""
+    pairs = (
+        (each.grad_fn if isinstance(each, torch.Tensor) else each.node, each.output_nr)
+        for each in outputs
+    )
+    return [pair for pair in pairs if pair[0] is not None]
+
+
+def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH) -> Walk:
+    """Visit the newest node first, as backward does: a node's depth is then its longest path."""
+    depths = dict.fromkeys(roots, 1)
+    heap = [(-sequence_of(node), index, node) for index, node in enumerate(depths)]
+    heapq.heapify(heap)
+    edges = {}
+    was_cut = False
+    while heap:
+        node = heapq.heappop(heap)[2]
+        depth = depths[node] + 1
+        if depth > max_depth + 1 or len(edges) >= MAX_NODES:
+            was_cut = True
+            continue
+        edges[node] = following = node.next_functions
+        for child, _ in following:
+            if child is None:
+                continue
+            known = depths.get(child)
+            if known is None:
+                heapq.heappush(heap, (-sequence_of(child), len(depths), child))
+            if known is None or known < depth:
+                depths[child] = depth
+    return Walk(edges, was_cut)
+
+
+def is_leaf(node: Any) -> bool:
+    return type(node).__name__ == "AccumulateGrad"
+
+
+def nodes_that_run(found: Walk, inputs: Iterable[Any]) -> Iterable[Any]:
+    """With `inputs`, backward runs only the nodes on a path to one of them."""
+    inputs = list(inputs)
+    if not inputs:
+        return found.edges
+    consumers: dict[Any, list[Any]] = {}
+    for node, following in found.edges.items():
+        for child, _ in following:
+            consumers.setdefault(child, []).append(node)
+    wanted = {id(each) for each in inputs}
+    pending = [node for node, _ in root_edges(inputs)]
+    pending += [node for node in found.edges if is_leaf(node) and id(node.variable) in wanted]
+    running: dict[Any, None] = {}
+    while pending:
+        for consumer in consumers.get(pending.pop(), ()):
+            if consumer not in running:
+                running[consumer] = None
+                pending.append(consumer)
+    return running

@@ -1,0 +1,19 @@
+"""What only the chapters need: their pictures, questions, memory tools and exercise checks."""
+
+from backward_twice.lessons.exercises import check
+from backward_twice.lessons.memory import explore_memory, under_cap
+from backward_twice.lessons.pictures import show_dot, three_states
+from backward_twice.lessons.questions import predict
+from backward_twice.lessons.rerunning import rerun
+from backward_twice.lessons.switches import switchboard
+
+__all__ = [
+    "check",
+    "explore_memory",
+    "predict",
+    "rerun",
+    "show_dot",
+    "switchboard",
+    "three_states",
+    "under_cap",
+]

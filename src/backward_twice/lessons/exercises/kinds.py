@@ -1,0 +1,151 @@
+"""The kinds of exercise, and what each says about an attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from backward_twice.adapters.experiments import run_reference
+from backward_twice.analysis.gradients import Match, compare_gradients
+from backward_twice.capture.running import Function, Raised, Setup, bind, build, seeded
+from backward_twice.capture.trial import Trial, run_trial
+from backward_twice.views import text
+from backward_twice.views.display import Shown
+from backward_twice.views.lab import describe_match
+
+
+@dataclass(repr=False)
+class Feedback(Shown):
+    passed: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return text.printable(f"{self._word()} {self.reason}")
+
+    def _word(self) -> str:
+        return "✓ Solved." if self.passed else "Not yet."
+
+    def _repr_html_(self) -> str:
+        style = "bt-notice bt-right" if self.passed else "bt-notice"
+        return text.styled(
+            f'<div class="{style}"><b>{self._word()}</b> {text.prose(self.reason)}</div>'
+        )
+
+
+class Exercise(Protocol):
+    def check(self, attempt: Any) -> Feedback: ...
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Repair a loop, so that its gradients are those of `reference`, within optional budgets."""
+
+    setup: Setup
+    reference: Function
+    allows_retaining: bool = False
+    max_mib: float | None = None
+    max_nodes: int | None = None
+
+    def check(self, attempt: Any) -> Feedback:
+        try:
+            with seeded():
+                bind(attempt, build(self.setup))
+        except TypeError as error:
+            return Feedback(False, str(error))
+        trial = run_trial(attempt, self.setup)
+        if trial.error:
+            return Feedback(False, _about_error(trial.error))
+        wanted = run_reference(self.reference, self.setup, "of this exercise")
+        problem = _about_gradients(compare_gradients(trial.gradients, wanted.gradients))
+        if problem := problem or self._about_costs(trial):
+            return Feedback(False, problem)
+        return Feedback(
+            True,
+            f"Every gradient matches the reference. Backward ran {trial.nodes_run:,} nodes, "
+            f"and tensor memory peaked at {text.size(trial.peak_bytes)}.",
+        )
+
+    def _about_costs(self, trial: Trial) -> str:
+        right = "The gradients are right, but"
+        if self.max_mib is not None and trial.peak_bytes > self.max_mib * 2**20:
+            peak = text.size(trial.peak_bytes)
+            return f"{right} tensor memory peaks at {peak}, and the budget is {self.max_mib:g} MiB."
+        if self.max_nodes is not None and trial.nodes_run > self.max_nodes:
+            return f"{right} backward runs {trial.nodes_run:,} nodes, and the budget is {self.max_nodes:,}."
+        if trial.retains and not self.allows_retaining:
+            return f"{right} a backward call retains its graph, and this loop can do without that."
+        return ""
+
+
+def _about_error(error: Raised) -> str:
+    place = error.site.place
+    where = f"Line {place.line}, `{place.source.strip()}`," if place else "Your function"
+    if "second time" in error.message:
+        return f"{where} reaches saved tensors that an earlier backward has freed."
+    if "modified by an inplace operation" in error.message:
+        return (
+            f"{where} needs a saved tensor that has since been changed in place. If you retain a "
+            "graph across an optimizer step, that step is the change."
+        )
+    if "does not require grad" in error.message:
+        return f"{where} starts from a tensor with no graph: too much is detached."
+    return f"{where} raises {error}"
+
+
+def _about_gradients(matches: Mapping[str, Match]) -> str:
+    missing = [f"`{name}`" for name, match in matches.items() if match.status == "missing"]
+    if missing:
+        return (
+            f"It runs, but no gradient reaches {text.listing(missing)}. "
+            "Something is detached that should train, or a loss is left out."
+        )
+    for name, match in matches.items():
+        if match.status == "different":
+            return f"It runs, but the gradient of `{name}` is not the reference's: {describe_match(match)}."
+    return ""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Predict what some code does. `observe` runs that code and returns the answer.
+
+    An answer is one value or a set. `reasons` says, for a wrong value or for an item that is
+    wrongly in or out of the set, what the reader has overlooked.
+    """
+
+    observe: Callable[[], Any]
+    reasons: Mapping[Hashable, str] = field(default_factory=dict)
+    otherwise: str = "Follow the graph back from the loss, one node at a time."
+
+    def check(self, attempt: Any) -> Feedback:
+        if attempt is None or attempt is ...:
+            return Feedback(False, "Write your prediction in the cell, and run it again.")
+        with seeded():
+            answer = self.observe()
+        if isinstance(answer, (set, frozenset)):
+            problem = self._about_set(attempt, answer)
+        elif type(attempt) is not type(answer):
+            problem = (
+                f"The answer is of type `{type(answer).__name__}`, not `{type(attempt).__name__}`."
+            )
+        else:
+            problem = "" if attempt == answer else f"Not `{attempt!r}`. {self._reason(attempt)}"
+        return Feedback(not problem, problem or "That is what happens when the code runs.")
+
+    def _about_set(self, attempt: Any, answer: set[Any] | frozenset[Any]) -> str:
+        is_collection = isinstance(attempt, (set, frozenset, list, tuple))
+        if not is_collection or not all(isinstance(item, Hashable) for item in attempt):
+            return "The answer is a set, such as `{'a', 'b'}`."
+        for item in sorted(set(attempt) - answer, key=repr):
+            return f"`{item!r}` does not belong. {self._reason(item)}"
+        for item in sorted(answer - set(attempt), key=repr):
+            return f"Something is missing. {self._reason(item)}"
+        return ""
+
+    def _reason(self, wrong: Any) -> str:
+        return (
+            self.reasons.get(wrong, self.otherwise)
+            if isinstance(wrong, Hashable)
+            else self.otherwise
+        )

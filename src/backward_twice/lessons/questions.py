@@ -1,0 +1,45 @@
+"""Predict first: a question before a reveal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from backward_twice.views import text
+from backward_twice.views.widget import UNANSWERED, Control, State, Widget
+
+
+class Question(Widget):
+    kind = "question"
+    title = "Predict first"
+
+    def __init__(self, question: str, options: Mapping[str, str], answer: str) -> None:
+        self.question, self.options, self.answer = question, dict(options), answer
+        self.controls = [Control("answer", question, list(options), UNANSWERED)]
+
+    def __str__(self) -> str:
+        return "\n".join([self.question, *(f"  - {option}" for option in self.options)])
+
+    def frame(self, state: State) -> str:
+        if state[0] == UNANSWERED:
+            return '<p class="bt-remark">Choose an answer to see whether it holds, and why.</p>'
+        option = list(self.options)[state[0]]
+        style, word = ("bt-right", "Yes.") if option == self.answer else ("", "No.")
+        reason = text.prose(self.options[option])
+        return f'<div class="bt-notice bt-status {style}"><b>{word}</b> {reason}</div>'
+
+    def poster(self) -> str:
+        items = "".join(
+            f"<li>{text.prose(option)} <b>{'Yes' if option == self.answer else 'No'}.</b> "
+            f"{text.prose(reason)}</li>"
+            for option, reason in self.options.items()
+        )
+        return f'<p class="bt-heading">{text.prose(self.question)}</p><ul>{items}</ul>'
+
+
+def predict(question: str, options: Mapping[str, str], *, answer: str) -> Question:
+    """Ask a question. `options` maps each answer to the reason why it is right or wrong."""
+    if answer not in options:
+        raise ValueError(f"The answer {answer!r} is not one of the options.")
+    if len(options) < 2 or not all(options.values()):
+        raise ValueError("A question needs two or more options, each with a reason.")
+    return Question(question, options, answer)

@@ -1,0 +1,1 @@
+"""Turns captured and analysed data into pictures, reports and widgets."""

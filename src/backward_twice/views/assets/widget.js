@@ -1,0 +1,32 @@
+for (const widget of document.querySelectorAll(".bt-widget:not(.bt-ready)")) {
+  const [lines, frames] = JSON.parse(widget.querySelector("script").textContent);
+  const form = widget.querySelector("form");
+  const view = widget.querySelector(".bt-frame");
+  const spoken = widget.appendChild(document.createElement("p"));
+  spoken.className = "bt-spoken";
+  spoken.setAttribute("role", "status");
+  const inputs = [...form.querySelectorAll("input")];
+  const state = () => [...new Set(inputs.map((input) => input.name))].map((name) => {
+    const field = form.elements.namedItem(name);
+    if (field.type === "checkbox") return Number(field.checked);
+    return field.value === "" ? -1 : field.value;
+  });
+  const draw = (announce) => {
+    const scrolled = [...view.querySelectorAll(".bt-scroll")].map((pane) => pane.scrollLeft);
+    view.innerHTML = frames[state().join()].map((index) => lines[index]).join("\n");
+    view.querySelectorAll(".bt-scroll").forEach((pane, index) => { pane.scrollLeft = scrolled[index] || 0; });
+    if (announce) spoken.textContent = view.querySelector(".bt-status")?.textContent ?? "";
+  };
+  form.addEventListener("input", () => draw(true));
+  form.addEventListener("submit", (event) => event.preventDefault());
+  /* The book's theme turns the page on the arrow keys. */
+  widget.addEventListener("keydown", (event) => { if (event.key.startsWith("Arrow")) event.stopPropagation(); });
+  for (const button of form.querySelectorAll("button")) {
+    button.addEventListener("click", () => {
+      button.parentElement.querySelector("input").valueAsNumber += Number(button.dataset.by);
+      draw(true);
+    });
+  }
+  draw(false);
+  widget.classList.add("bt-ready");
+}

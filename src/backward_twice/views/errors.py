@@ -1,0 +1,45 @@
+"""Shows an exception as the reader's own lines and the whole message."""
+
+from __future__ import annotations
+
+import re
+
+from backward_twice.capture.data import Site
+from backward_twice.views import text
+from backward_twice.views.display import Snippet
+
+MAX_FRAMES = 4
+_INNER_TRACEBACK = re.compile(r'^ +File ".*", line \d+.*\n(?:    .*\n)*', re.MULTILINE)
+
+
+def plain_message(message: str) -> str:
+    """A worker process sends its traceback inside the message: keep the words, drop the frames."""
+    if "Traceback (most recent call last):" in message:
+        message = re.sub(r"(Original )?Traceback \(most recent call last\):\n", "", message)
+        message = _INNER_TRACEBACK.sub("", message)
+    return message.strip()
+
+
+def _frames(site: Site) -> list[tuple[str, str]]:
+    frames = []
+    for place in reversed(site.stack[:MAX_FRAMES]):
+        function = "" if place.function.startswith("<") else f", in {place.function}"
+        frames.append((f"{place.label}, line {place.line}{function}", place.source.strip()))
+    return frames
+
+
+def error_html(kind: str, message: str, site: Site) -> str:
+    frames = "".join(
+        f'<div class="bt-file">{text.escape(where)}</div><div><code>{text.escape(code)}</code></div>'
+        for where, code in _frames(site)
+    )
+    words = f"<b>{text.escape(kind)}</b>: {text.escape_lines(plain_message(message))}"
+    return f'<div class="bt-error">{frames}<p class="bt-message">{words}</p></div>'
+
+
+def error_snippet(kind: str, message: str, site: Site) -> Snippet:
+    frames = "".join(f"{where}\n    {code}\n" for where, code in _frames(site))
+    lines = f"{frames}{kind}: {plain_message(message)}".split("\n")
+    return Snippet(
+        "\n".join(map(text.printable, lines)), text.styled(error_html(kind, message, site))
+    )

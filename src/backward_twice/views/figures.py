@@ -1,0 +1,143 @@
+"""The standard pictures: one graph, before and after backward, and the backward that fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from backward_twice.analysis.carriers import Split, split_graph
+from backward_twice.analysis.outline import outline
+from backward_twice.capture.data import Call, Failure, Graph, Place
+from backward_twice.capture.private import compatibility_note
+from backward_twice.views import text
+from backward_twice.views.cards import Moment, held_bytes, line_label
+from backward_twice.views.picture import Panel, Picture
+from backward_twice.views.scene import Scene
+
+OLD, NEW = 0, 1
+
+
+def graph_picture(graph: Graph, home: Place | None, title: str = "The graph now") -> Picture:
+    freed = [node.id for node in graph.nodes if node.is_freed]
+    # Where only a part is freed, its edge is what the reader is looking for.
+    split = split_graph(graph, None, None) if freed and _has_state(graph, "held") else None
+    if split and any(carrier.consumers for carrier in split.carriers):
+        scene = _split_scene(graph, split, home, None, {OLD: "already used", NEW: "newer"})
+    else:
+        scene = Scene(outline(graph), [Moment(graph.by_id)], home)
+    return _picture([Panel(title, _state_caption(graph), scene)], [graph])
+
+
+def before_after_picture(before: Graph, after: Graph, home: Place | None) -> Picture:
+    return _picture(_before_after(before, after, home, ("", "")), [before])
+
+
+def calls_picture(calls: Sequence[tuple[Call, Graph]]) -> Picture:
+    """The graph that each of some backward calls found."""
+    panels = []
+    for call, graph in calls:
+        home = call.site.place
+        title = f"At the backward on {line_label(home, home)}"
+        caption = f"Call {call.turn} of this line. {_state_caption(graph)}"
+        panels.append(Panel(title, caption, Scene(outline(graph), [Moment(graph.by_id)], home)))
+    return Picture(panels)
+
+
+def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
+    """The failing backward as it begins: by the time it raises it has freed the new nodes too."""
+    call, graph, raiser = failure.call, failure.graph, failure.raiser
+    home = call.site.place
+    panels, graphs = [], [graph]
+    if with_history and failure.earlier:
+        panels = _before_after(*failure.earlier, home, ("1. ", "2. "))
+        graphs.insert(0, failure.earlier[0])
+    title = f"{'3. ' if panels else ''}The backward that fails"
+    split = None
+    if raiser is not None and not any(s.state == "changed" for s in graph.by_id[raiser].saved):
+        split = split_graph(graph, call, raiser)
+        scene = _split_scene(graph, split, home, raiser, _part_labels(split.freed_by, call))
+        caption = carrier_caption(split, home)
+    else:
+        keep = [] if raiser is None else [raiser]
+        scene = Scene(outline(graph, keep=keep), [Moment(graph.by_id, raiser)], home)
+        caption = "A saved tensor was changed in place." if keep else _state_caption(graph)
+    calls = [each.site.place for each in (split and split.freed_by, call) if each]
+    return _picture([*panels, Panel(title, caption, scene)], graphs, calls)
+
+
+def carrier_caption(split: Split, home: Place | None) -> str:
+    freed_at = split.freed_by.site.place if split.freed_by else None
+    who = f"the backward on {line_label(freed_at, home)}" if freed_at else "an earlier backward"
+    names = [f"`{each.names[0]}`" for each in split.carriers if each.names]
+    subject = text.listing(names) or "A tensor"
+    if not any(each.consumers for each in split.carriers):
+        return f"{subject} itself needs saved tensors that {who} freed."
+    verb = "lead" if len(set(names)) > 1 else "leads"
+    return f"{subject} {verb} back to saved tensors that {who} freed."
+
+
+def _part_labels(earlier: Call | None, call: Call) -> dict[int, str]:
+    if earlier and earlier.site is call.site:
+        return {OLD: f"used by iteration {earlier.turn}", NEW: f"iteration {call.turn}"}
+    return {OLD: "used by an earlier backward", NEW: "new in this backward"}
+
+
+def _split_scene(
+    graph: Graph, split: Split, home: Place | None, raiser: int | None, labels: dict[int, str]
+) -> Scene:
+    groups = {node.id: OLD if node.id in split.old else NEW for node in graph.nodes}
+    keep = [] if raiser is None else [raiser]
+    boxes = outline(graph, groups=groups, carriers=split.carriers, keep=keep)
+    used = {box.group for box in boxes.boxes}
+    labels = {group: label for group, label in labels.items() if group in used}
+    return Scene(boxes, [Moment(graph.by_id, raiser)], home, labels, frozenset({OLD}))
+
+
+def _before_after(
+    before: Graph, after: Graph, home: Place | None, numbers: tuple[str, str]
+) -> list[Panel]:
+    scene = Scene(outline(before), [Moment(before.by_id), Moment(after.by_id)], home)
+    if not any(node.saved for node in before.nodes):
+        outcome = "The same nodes. There was nothing to free."
+    elif not any(node.is_freed for node in after.nodes):
+        outcome = f"The same nodes. {_state_caption(after)}"
+    elif _has_state(after, "held"):
+        outcome = "The same nodes. Those that ran have lost their saved tensors."
+    else:
+        outcome = "The same nodes. Their saved tensors are gone."
+    return [
+        Panel(f"{numbers[0]}Before backward", _state_caption(before), scene, 0),
+        Panel(f"{numbers[1]}After backward", outcome, scene, 1),
+    ]
+
+
+def _has_state(graph: Graph, *states: str) -> bool:
+    return any(saved.state in states for node in graph.nodes for saved in node.saved)
+
+
+def _state_caption(graph: Graph) -> str:
+    held = held_bytes(graph.nodes, graph.nodes)
+    holding = f"The graph holds {text.size(held)} of saved tensors."
+    if not held and _has_state(graph, "held"):
+        holding = "The graph has saved only its own leaves."
+    if _has_state(graph, "freed"):
+        if _has_state(graph, "held", "changed", "packed"):
+            return f"{holding} Others have been freed."
+        return "Its saved tensors have been freed."
+    if _has_state(graph, "unknown") and not _has_state(graph, "held"):
+        return "What this graph has saved is unknown."
+    return holding if any(node.saved for node in graph.nodes) else "This graph saved no tensors."
+
+
+def _picture(
+    panels: Sequence[Panel], graphs: Sequence[Graph], calls: Iterable[Place | None] = ()
+) -> Picture:
+    made = (node.place for graph in graphs for node in graph.nodes)
+    places = [place for place in dict.fromkeys((*calls, *made)) if place]
+    notes = [note] if (note := compatibility_note()) else []
+    if cut := next((graph for graph in graphs if graph.cut), None):
+        notes.append(
+            f"This graph is too large to read whole: it is cut after its newest {len(cut.nodes):,} nodes."
+        )
+    if not places:
+        notes.append("Lines are known for code that ran inside `with bt.watch():`.")
+    return Picture(panels, places, notes)

@@ -1,0 +1,138 @@
+"""Has torchviz build the graph of a picture's boxes, and Graphviz place them."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from backward_twice.analysis.outline import Outline
+
+Point = tuple[float, float]
+NO_GRAPHVIZ = (
+    "Pictures need Graphviz: install it with `apt install graphviz`, `brew install graphviz` or "
+    "`winget install graphviz`, or run `pip install pygraphviz`."
+)
+LABEL_HEIGHT = 12
+
+
+class MissingToolError(RuntimeError):
+    """A program or package that pictures need is not installed."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: float
+    height: float
+    centres: dict[int, Point]
+    arrows: dict[tuple[int, int], tuple[Point, ...]]  # a Bézier curve, then the arrow's tip
+    frames: dict[int, tuple[float, float, float, float]]  # left, top, right, bottom, by group
+    labelled_below: frozenset[int]
+
+
+def run_graphviz(source: str, output: str) -> str:
+    """Lay out DOT with the system's Graphviz, else with the one inside pygraphviz."""
+    if shutil.which("dot"):
+        import graphviz
+
+        return str(graphviz.pipe_string("dot", output, source, encoding="utf-8", quiet=True))
+    try:
+        import pygraphviz
+    except ImportError:
+        raise MissingToolError(NO_GRAPHVIZ) from None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the system's fonts
+        return str(pygraphviz.AGraph(string=source).draw(format=output, prog="dot").decode())
+
+
+class _StandIn:
+    """Plays a node for `make_dot`, which recurses and unpacks saved tensors on real ones."""
+
+    def __init__(self) -> None:
+        self.next_functions: list[tuple[_StandIn, int]] = []
+
+
+@dataclass(eq=False)
+class _StandInTensor:
+    grad_fn: _StandIn
+
+    def size(self) -> tuple[int, ...]:
+        return ()
+
+    def _is_view(self) -> bool:
+        return False
+
+
+def _torchviz_graph(outline: Outline) -> tuple[Any, list[tuple[int, int]]]:
+    """torchviz's graph, emptied for restyling, and the arrows that it drew."""
+    try:
+        from torchviz import make_dot
+    except ImportError as error:
+        hint = f"Pictures need torchviz: run `pip install torchviz setuptools` ({error})."
+        raise MissingToolError(hint) from None
+    stand_ins = [_StandIn() for _ in outline.boxes]
+    for tail, head in outline.arrows:
+        stand_ins[head].next_functions.append((stand_ins[tail], 0))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        dot = make_dot(tuple(_StandInTensor(each) for each in stand_ins))
+    index = {str(id(each)): number for number, each in enumerate(stand_ins)}
+    pairs = re.findall(r"(\d+) -> (\d+)", dot.source)
+    dot.clear()
+    return dot, sorted((index[tail], index[head]) for tail, head in pairs if head in index)
+
+
+def lay_out(outline: Outline, sizes: Sequence[Point], label_widths: Mapping[int, float]) -> Layout:
+    """Graphviz sees only sizes, so no text of the user's reaches DOT."""
+    boxes = outline.boxes
+    dot, arrows = _torchviz_graph(outline)
+    dot.attr(nodesep="0.16", ranksep="0.22", newrank="true")
+    dot.attr("node", shape="box", fixedsize="true", label="")
+    dot.attr("edge", arrowsize="0.6")
+    # A label stands where no arrow passes.
+    below = frozenset(
+        group
+        for tail, head in arrows
+        if (group := boxes[head].group) is not None and group != boxes[tail].group
+    )
+    for number, (width, height) in enumerate(sizes):
+        dot.node(f"n{number}", width=f"{width / 72:.4f}", height=f"{height / 72:.4f}")
+    for group, width in label_widths.items():
+        with dot.subgraph(name=f"cluster_{group}") as cluster:
+            space = f'<td width="{width:.0f}" height="{LABEL_HEIGHT}"></td>'
+            cluster.attr(label=f'<<table border="0" cellspacing="0"><tr>{space}</tr></table>>')
+            cluster.attr(labelloc="b" if group in below else "t", margin="8")
+            for number, box in enumerate(boxes):
+                if box.group == group:
+                    cluster.node(f"n{number}")
+    for tail, head in arrows:
+        dot.edge(f"n{tail}", f"n{head}", weight="1" if boxes[tail].kind == "leaves" else "8")
+    return _read_layout(json.loads(run_graphviz(dot.source, "json0")), below)
+
+
+def _read_layout(drawn: dict[str, Any], below: frozenset[int]) -> Layout:
+    def numbers(listed: str) -> list[float]:
+        return [float(each) for each in listed.removeprefix("e,").split(",")]
+
+    def point(listed: str) -> Point:
+        x, y = numbers(listed)
+        return x, height - y
+
+    _, _, width, height = numbers(drawn["bb"])
+    centres, frames, box_of = {}, {}, {}
+    for item in drawn["objects"]:
+        if item["name"].startswith("cluster_") and "bb" in item:
+            left, bottom, right, top = numbers(item["bb"])
+            frames[int(item["name"][8:])] = (left, height - top, right, height - bottom)
+        elif "pos" in item:
+            box_of[item["_gvid"]] = int(item["name"][1:])
+            centres[box_of[item["_gvid"]]] = point(item["pos"])
+    arrows = {}
+    for edge in drawn.get("edges", ()):
+        tip, *curve = map(point, edge["pos"].split())
+        arrows[box_of[edge["tail"]], box_of[edge["head"]]] = (*curve, tip)
+    return Layout(width, height, centres, dict(sorted(arrows.items())), frames, below)

@@ -1,0 +1,1 @@
+"""Derives notebooks, Colab copies and workshop material from the chapters."""

@@ -1,0 +1,133 @@
+"""Reads a chapter's text source, and writes the notebooks that are committed beside it."""
+
+from __future__ import annotations
+
+import copy
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import jupytext
+import nbformat
+from nbformat import NotebookNode, v4
+
+ROOT = Path(__file__).parents[1]
+SOURCES = ROOT / "notebooks" / "src"
+KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+Audience = Literal["reader", "student", "instructor"]
+
+NEEDS_PACKAGE = """# @title Check that the book's library is installed
+import importlib.util
+
+if importlib.util.find_spec("backward_twice") is None:
+    raise ModuleNotFoundError(
+        "This notebook needs the book's library, backward_twice. In a copy of the repository, run "
+        "`make lab`, or `pip install '.[notebook]'`. For Colab, download the self-contained "
+        "notebook from this chapter's page in the book: it brings the library with it."
+    )"""
+
+
+def tags_of(cell: NotebookNode) -> list[str]:
+    return list(cell.metadata.get("tags", []))
+
+
+def fold_away(cell: NotebookNode) -> NotebookNode:
+    """Hide a cell's code in the book, in JupyterLab and in Colab."""
+    cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
+    cell.metadata["tags"] = [*tags_of(cell), "remove-input"]
+    return cell
+
+
+def _folded(summary: str, body: str, tag: str) -> NotebookNode:
+    source = f"<details>\n<summary>{summary}</summary>\n\n{body}\n\n</details>"
+    return v4.new_markdown_cell(source, metadata={"tags": [tag]})
+
+
+@dataclass(frozen=True)
+class Chapter:
+    name: str  # such as "03-fed-back-output"
+    source: NotebookNode
+
+    @classmethod
+    def read(cls, path: Path) -> Chapter:
+        return cls(path.stem, jupytext.read(path, fmt="py:percent"))
+
+    @property
+    def number(self) -> str:
+        return self.name[:2]
+
+    @property
+    def title(self) -> str:
+        return str(self.source.cells[0].source.split("\n")[0].removeprefix("# "))
+
+    @property
+    def about(self) -> dict[str, Any]:
+        return dict(self.source.metadata["chapter"])
+
+    @property
+    def path(self) -> Path:
+        return ROOT / "notebooks" / f"{self.name}.ipynb"
+
+    def cells(self, audience: Audience) -> list[NotebookNode]:
+        cells: list[NotebookNode] = []
+        for cell in copy.deepcopy(self.source.cells):
+            tags = tags_of(cell)
+            cell.metadata = nbformat.from_dict({"tags": tags} if tags else {})
+            if cell.cell_type == "code" and cell.source.startswith("lessons.predict("):
+                cell.source = f"# @title Run this cell for a question\n{cell.source}"
+                cells.append(fold_away(cell))
+            elif "hint" in tags:
+                cells.append(_folded("Hint", cell.source, "hint"))
+            elif "teacher" in tags or "solution" in tags:
+                _add_withheld(cells, cell, audience)
+            else:
+                if "starter" in tags:
+                    cell.metadata["tags"].append("remove-output")
+                cells.append(cell)
+        return cells
+
+    def notebook(self, cells: list[NotebookNode]) -> NotebookNode:
+        for number, cell in enumerate(cells):
+            cell["id"] = f"cell-{number}"
+        language = {"name": "python", "pygments_lexer": "ipython3"}
+        metadata = {"kernelspec": KERNEL, "language_info": language}
+        return v4.new_notebook(cells=cells, metadata=metadata)
+
+    def committed_text(self) -> str:
+        guard = fold_away(v4.new_code_cell(NEEDS_PACKAGE, metadata={"tags": ["remove-cell"]}))
+        title, *rest = self.cells("reader")
+        return str(nbformat.writes(self.notebook([title, guard, *rest]))) + "\n"
+
+
+def _add_withheld(cells: list[NotebookNode], cell: NotebookNode, audience: Audience) -> None:
+    """Solutions and speaker notes: open for instructors, absent for students."""
+    is_note = "teacher" in tags_of(cell)
+    if audience == "instructor":
+        if is_note:
+            cell.source = re.sub(r"(?m)^", "> ", f"**For the teacher.** {cell.source}")
+        elif cell.cell_type == "code":
+            cells.append(v4.new_markdown_cell("**Solution**"))
+        cells.append(cell)
+    elif audience == "reader" and not is_note:
+        if cell.cell_type == "code":
+            cells.append(_folded("Solution", f"```python\n{cell.source}\n```", "solution"))
+        else:
+            cells[-1].source = cells[-1].source.removesuffix("</details>")
+            cells[-1].source += f"{cell.source}\n\n</details>"
+
+
+def all_chapters() -> list[Chapter]:
+    return [Chapter.read(path) for path in sorted(SOURCES.glob("[0-9][0-9]-*.py"))]
+
+
+def main(numbers: list[str]) -> None:
+    for path in sorted(SOURCES.glob("[0-9][0-9]-*.py")):
+        if not numbers or path.name[:2] in numbers:
+            chapter = Chapter.read(path)
+            chapter.path.write_text(chapter.committed_text(), encoding="utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
