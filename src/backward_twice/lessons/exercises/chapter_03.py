@@ -1,0 +1,133 @@
+"""Checks for "The output that is fed back"."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from backward_twice.adapters.devices import device
+from backward_twice.lessons.exercises.kinds import Exercise, Prediction, Repair
+
+Pairs = Sequence[tuple[Tensor, Tensor]]
+
+
+def _random(*shape: int) -> Tensor:
+    return torch.randn(shape).to(device())
+
+
+def _lstm_setup() -> dict[str, Any]:
+    lstm, head = nn.LSTM(3, 8).to(device()), nn.Linear(8, 1).to(device())
+    return {
+        "lstm": lstm,
+        "head": head,
+        "optimizer": torch.optim.SGD([*lstm.parameters(), *head.parameters()], lr=0.1),
+        "windows": [(_random(5, 4, 3), _random(5, 4, 1)) for _ in range(3)],
+    }
+
+
+def _lstm_reference(
+    lstm: nn.LSTM, head: nn.Linear, optimizer: torch.optim.Optimizer, windows: Pairs
+) -> None:
+    """The next state comes from a second forward, which builds no graph."""
+    state = None
+    for features, target in windows:
+        optimizer.zero_grad()
+        F.mse_loss(head(lstm(features, state)[0]), target).backward()
+        with torch.no_grad():
+            _, state = lstm(features, state)
+        optimizer.step()
+
+
+def _budget_setup() -> dict[str, Any]:
+    cell = nn.RNNCell(4, 32).to(device())
+    return {
+        "cell": cell,
+        "optimizer": torch.optim.SGD(cell.parameters(), lr=0.01),
+        "windows": [[(_random(512, 4), _random(512, 32)) for _ in range(4)] for _ in range(10)],
+    }
+
+
+def _budget_reference(
+    cell: nn.RNNCell, optimizer: torch.optim.Optimizer, windows: Sequence[Pairs]
+) -> None:
+    """Each window starts from a state that was computed beforehand, with no graph."""
+    starts: list[Tensor | None] = []
+    state = None
+    with torch.no_grad():
+        for window in windows:
+            starts.append(state)
+            for features, _ in window:
+                state = cell(features, state)
+    losses = []
+    for state, window in zip(starts, windows, strict=True):
+        for features, target in window:
+            state = cell(features, state)
+            losses.append(F.mse_loss(state, target))
+    torch.stack(losses).sum().backward()
+    optimizer.step()
+
+
+def _discard_detached(output: Tensor, loss: Tensor) -> Tensor:
+    output.detach()
+    return output
+
+
+def _detach_loss(output: Tensor, loss: Tensor) -> Tensor:
+    loss = loss.detach()
+    return output
+
+
+def _multiply_unrecorded(output: Tensor, loss: Tensor) -> Tensor:
+    with torch.no_grad():
+        return output * 1
+
+
+def _runs_with(last_line: Callable[[Tensor, Tensor], Tensor]) -> bool:
+    layer = nn.Linear(4, 2).to(device())
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    output = torch.zeros(3, 2, device=device())
+    for features in _random(3, 3, 2):
+        optimizer.zero_grad()
+        output = torch.tanh(layer(torch.cat([features, output], dim=-1)))
+        loss = F.mse_loss(output, features)
+        try:
+            loss.backward()
+        except RuntimeError as error:
+            if "second time" not in str(error):
+                raise
+            return False
+        optimizer.step()
+        output = last_line(output, loss)
+    return True
+
+
+def _lines_that_cut() -> set[str]:
+    lines: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "a": _discard_detached,
+        "b": lambda output, _: output.clone(),
+        "c": lambda output, _: output.detach().requires_grad_(),
+        "d": _detach_loss,
+        "e": _multiply_unrecorded,
+    }
+    return {letter for letter, line in lines.items() if _runs_with(line)}
+
+
+EXERCISES: dict[str, Exercise] = {
+    "03-lstm-state": Repair(_lstm_setup, _lstm_reference),
+    "03-which-lines-cut": Prediction(
+        _lines_that_cut,
+        {
+            "a": "`detach()` returns a new tensor, and leaves `output` as it was.",
+            "b": "`clone()` is recorded, so the copy leads into the old graph.",
+            "c": "A tensor can require a gradient and still be a leaf, with no graph behind it.",
+            "d": "The next forward uses `output`, not `loss`.",
+            "e": "What is computed while nothing is recorded has no `grad_fn`.",
+        },
+        otherwise="Use the letters `'a'` to `'e'`.",
+    ),
+    "03-memory-budget": Repair(_budget_setup, _budget_reference, max_mib=1.5),
+}
