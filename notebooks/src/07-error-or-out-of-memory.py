@@ -273,7 +273,8 @@ def failure(first, second, cut):
     if outcome.error is None:
         return None
     assert "second time" in outcome.error.message
-    return outcome.iteration, outcome.line.partition(".")[0]
+    line = outcome.error.site.stack[-1].source  # in `switched`
+    return outcome.iteration, line.strip().partition(".")[0]
 
 
 assert failure(first=False, second=False, cut=False) == (1, "loss2")
@@ -620,6 +621,14 @@ def resume_at_pixels(image, pixels):
     normalize(image).backward(pixels.grad)
 
 
+CROSSINGS = {
+    "sum of differences": sum_of_differences,
+    "squared error": squared_error,
+    "resume at image": resume_at_image,
+    "resume at pixels": resume_at_pixels,
+}
+
+
 # %%
 def leaf_setup(seed=0):
     encoder, generator, prompt, noise, goal = setup(seed=seed).values()
@@ -634,14 +643,14 @@ def leaf_setup(seed=0):
     }
 
 
-def guided(generator, noise, goal, embeddings, optimizer, cross, iterations=2):
+def guided(generator, noise, goal, embeddings, optimizer, way, iterations=2):
     for _ in range(iterations):
         optimizer.zero_grad()
         image = generator(noise + embeddings)
         pixels = processor(image)
         loss = F.mse_loss(pixels, goal)
         loss.backward()
-        cross(image, pixels)
+        CROSSINGS[way](image, pixels)
         optimizer.step()
     return loss.item()
 
@@ -655,12 +664,7 @@ def uncut(generator, noise, goal, embeddings, optimizer, iterations=2):
 
 
 # %% tags=["shows-pixel-gradient-exact-only-through-processor"]
-ways = {
-    "sum of differences": partial(guided, cross=sum_of_differences),
-    "squared error": partial(guided, cross=squared_error),
-    "resume at image": partial(guided, cross=resume_at_image),
-    "resume at pixels": partial(guided, cross=resume_at_pixels),
-}
+ways = {name: partial(guided, way=name) for name in CROSSINGS}
 lab = bt.compare({**ways, "no cut": uncut}, setup=leaf_setup, reference="no cut")
 assert [lab[name].verdict for name in ways] == ["wrong"] * 3 + ["same"]
 lab
@@ -694,8 +698,8 @@ assert uphill["squared error"] >= 3 and uphill["resume at pixels"] == 0
 # %% [markdown]
 # ## The repaired loop
 #
-# The embeddings are a leaf, and the guidance is resumed at the pixels. Step through it: each graph
-# ends at `embeddings`, and no node runs twice.
+# The embeddings are a leaf, and the guidance is resumed at the pixels. Step through it: no backward
+# reaches the encoder, or any saved tensor of an earlier iteration.
 
 
 # %% tags=["shows-replay-of-repaired-loop-runs"]
