@@ -525,8 +525,8 @@ capped = lessons.under_cap(
         "leaf, in place": in_place,
         "leaf, optimizer": with_optimizer,
     },
-    setup=partial(setup, rows=16_384, depth=50),
-    mib=80,
+    setup=partial(setup, rows=10_240, depth=50),
+    mib=50,
 )
 assert not capped["retain on loss2"].fits
 assert capped["retain on loss2"].iteration == 2
