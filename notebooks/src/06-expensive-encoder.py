@@ -341,12 +341,14 @@ assert passes[retain] == (3, 3 * 8)
 # Detaching is the dangerous one. The head trains, and the encoder's optimizer skips parameters that
 # have no gradient, without a word. You cannot see it in `.grad` afterwards either: the loop ends
 # with `zero_grad()`, which leaves `None` there in every version. The lab copies the gradients just
-# before each step, so it does see it.
+# before each step, so it does see it. The head's gradients differ too, from the second example on,
+# because the reference's encoder has taken a step by then.
 
 # %% tags=["shows-detach-silently-starves-the-encoder"]
 statuses = lab["detach"].gradients
 of_encoder = [statuses[name] for name in statuses if name.startswith("encoder.")]
-print(of_encoder.count("missing"), "of", len(of_encoder), "encoder gradients are missing")
+missing = of_encoder.count("missing")
+print(f"{missing} of {len(of_encoder)} encoder gradients are missing")
 
 assert lab["detach"].error is None and lab["detach"].verdict == "wrong"
 assert set(of_encoder) == {"missing"}
@@ -455,7 +457,11 @@ def memory_by_example(encoder_depth, steps):
     )
 
 
-explorer = lessons.rerun(memory_by_example, encoder_depth=[16, 24, 32], steps=[3, 6, 12])
+explorer = lessons.rerun(
+    memory_by_example,
+    encoder_depth=[16, 24, 32],
+    steps=[3, 6, 12],
+)
 assert explorer.result.shapes == {
     "retain": "jumps once",
     "free on last": "flat",
