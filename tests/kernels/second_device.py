@@ -10,8 +10,10 @@ import types
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+
+from backward_twice.capture import places
 
 DEVICE = torch.device("xla", 0)
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
@@ -93,11 +95,28 @@ class ReportDevice(TorchFunctionMode):
         return mark(result, wanted)
 
 
+def _compile_outside_the_simulation(compile_function):
+    """Under a dispatch mode, torch.compile would run everything eagerly."""
+
+    def compile_unobserved(function, **options):
+        compiled = compile_function(function, **options)
+
+        def run(*args):
+            with _disable_current_modes(), torch.overrides._pop_mode_temporarily():
+                return mark(compiled(*args))
+
+        return run
+
+    return compile_unobserved
+
+
 def start():
+    torch.compile = _compile_outside_the_simulation(torch.compile)
     # Checkpointing and fork_rng look the device's module up.
     torch.xla = sys.modules["torch.xla"] = types.SimpleNamespace(
         _initialized=False, is_available=lambda: False
     )
     os.environ["BACKWARD_TWICE_DEVICE"] = str(DEVICE)
+    places._owners[__file__] = places.Owner.HIDDEN  # these frames stand in for torch's own
     RefuseMixing().__enter__()
     ReportDevice().__enter__()

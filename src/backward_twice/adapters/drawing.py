@@ -50,7 +50,7 @@ def before_after(
         with contextlib.nullcontext() if taps.active() else Recorder():
             loss.backward(**backward_options)
     except Exception as error:
-        if failure := failure_of(error):
+        if (failure := failure_of(error)) and failure.graph.nodes:
             figures.failure_picture(failure, with_history=False).show()
         raise
     picture = figures.before_after_picture(before, read_graph([loss]), places.site_of(caller).place)

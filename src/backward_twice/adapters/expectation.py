@@ -6,6 +6,7 @@ import re
 import traceback
 from types import TracebackType
 
+from backward_twice.adapters.explaining import evidence_of, remember
 from backward_twice.capture.running import site_of_error
 from backward_twice.views.errors import error_snippet
 
@@ -46,5 +47,6 @@ class expect_error:  # noqa: N801  Used like a function, as contextlib.suppress 
             return False
         self.message = str(error)
         error_snippet(type(error).__name__, self.message, site_of_error(error)).show()
+        remember(evidence_of(error))
         traceback.clear_frames(trace)
         return True

@@ -83,6 +83,6 @@ def run_reference(function: Function, setup: Setup, name: str) -> Trial:
 
 
 def picture_of(trial: Trial) -> Picture | None:
-    if trial.error and trial.error.failure:
+    if trial.error and trial.error.failure and trial.error.failure.graph.nodes:
         return figures.failure_picture(trial.error.failure, with_history=False)
     return figures.calls_picture(trial.graphs) if trial.graphs else None

@@ -44,36 +44,25 @@ def split_graph(graph: Graph, call: Call | None, raiser: int | None) -> Split:
     if raiser is not None:
         spent.add(raiser)
     stale = above(graph, spent)
-    freed_by = graph.by_id[raiser].freed_by if raiser is not None else None
-    used = {node.id for node in graph.nodes if node.freed_by is not None and node.id in stale}
+    raising = graph.by_id[raiser] if raiser is not None else None
+    freed_by = raising.freed_by or raising.used_by if raising else None
+    used = {node.id for node in graph.nodes if node.used_by and node.id in stale}
     old = graph.under(*used, *spent)
-    if freed_by is not None:
-        # State that only this backward reaches is old too, though no earlier one ran its node.
+    if freed_by is not None and call is not None:
+        # State from an earlier iteration is old too, though no backward may have run its node.
+        is_same_line = call.site.stack == freed_by.site.stack
+        limit = freed_by.index if is_same_line else min(call.previous, freed_by.index)
         older = {
-            node.id
-            for node in graph.nodes
-            if node.id in stale and node.born is not None and node.born < freed_by.index
+            n.id for n in graph.nodes if n.id in stale and n.born is not None and n.born < limit
         }
-        if not _was_built_alongside(graph, older, old, freed_by, call):
+        # Unless the losses were all computed first: then the seam is where they meet.
+        if not any(root.node in older for root in graph.roots):
             old |= graph.under(*older)
     old = _extend_to_names(graph, old, stale)
     carriers = _crossings(graph, old, stale)
     leads_to_raiser = above(graph, {raiser}) if raiser is not None else stale
     carriers.sort(key=lambda each: (not each.names, each.node.id not in leads_to_raiser))
     return Split(frozenset(old), tuple(carriers), freed_by)
-
-
-def _was_built_alongside(
-    graph: Graph, older: set[int], used: set[int], freed_by: Call, call: Call | None
-) -> bool:
-    """Was the failing loss itself computed before the first backward, beside that one's loss?"""
-    if any(root.node in older for root in graph.roots):
-        return True
-    if call is None or call.site is freed_by.site:
-        return False
-    # A loss that is only scaled or summed afterwards still counts.
-    newer = [node for node in graph.nodes if node.id not in older | used and not node.leaf]
-    return len(newer) <= 2 and all(node.op in ("Add", "Div", "Mul", "Mean") for node in newer)
 
 
 def _crossings(graph: Graph, old: set[int], stale: set[int]) -> list[Carrier]:

@@ -21,6 +21,7 @@ class Match:
     status: Status
     difference: float  # the largest over all steps, relative to the reference's norm
     detail: str = ""
+    first_step: int = 0  # at which it differs, from 0
 
 
 def tolerance(gradient: Gradient) -> float:
@@ -79,7 +80,9 @@ def _match(found: Sequence[Gradient], wanted: Sequence[Gradient], totals: list[f
         return Match("missing", 1.0, "gets no gradient")
     if not has_any({"": wanted}):
         return Match("different", math.inf, "the reference gives it none")
-    return Match("different", worst, f"from step {first_miss + 1}" if len(wanted) > 1 else "")
+    return Match(
+        "different", worst, f"from step {first_miss + 1}" if len(wanted) > 1 else "", first_miss
+    )
 
 
 def _distance(mine: Gradient, theirs: Gradient) -> float:

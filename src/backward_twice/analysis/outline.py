@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,9 +45,14 @@ def leaf_behind(graph: Graph) -> dict[int, int]:
     return behind
 
 
+def split_name(path: str | None) -> tuple[str, str]:
+    """`model.fc` and `weight` for `model.fc.weight`; no owner for a name that is no attribute."""
+    match = re.fullmatch(r"(.+)\.(\w+)", path or "")
+    return (match[1], match[2]) if match else ("", path or "")
+
+
 def owner_of(leaf: Node) -> str:
-    """`model.fc` for `model.fc.weight`; empty for a leaf that stands alone."""
-    return (leaf.name or "").rpartition(".")[0]
+    return split_name(leaf.name)[0]
 
 
 def outline(

@@ -42,6 +42,7 @@ class Saved:
     shape: tuple[int, ...] | None = None
     nbytes: int = 0
     address: int = 0  # equal for slots that share memory; 0 if unknown
+    is_parameter: bool = False  # or a view of one, which costs the graph no memory
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Call:
     index: int  # rises with every recorded call in this process
     site: Site
     turn: int  # 1 the first time that this site calls
+    previous: int  # the index of this site's last call; 0 if there was none
     kind: Literal["backward", "grad"]
     retains: bool
     nested: bool
@@ -105,6 +107,7 @@ class Node:
     names: tuple[Name, ...] = ()  # as first seen
     live_names: tuple[Name, ...] = ()  # when the graph was read
     reuse: Reuse | None = None
+    used_by: Call | None = None  # the first call that ran it
     freed_by: Call | None = None  # the first call that ran it without retaining
 
     @property

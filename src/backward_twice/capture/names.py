@@ -24,16 +24,17 @@ EDGE_ITEMS = 24  # of a long list, this many from each end
 MAX_KEYS = 400
 
 _HISTORY = re.compile(r"_+|_\d+|_i+\d*|_[dio]h|__\w+__|In|Out|exit|quit|get_ipython|@py_.*|\.\d+")
+_ATTRIBUTE = re.compile(r"\.\w+$")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
-_OPAQUE = (types.ModuleType, types.FrameType, BaseException, torch.optim.Optimizer)
+_OPAQUE = (types.ModuleType, types.FrameType, BaseException)
 _NUMBERED = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
 _KEYED = (torch.nn.ModuleDict, torch.nn.ParameterDict)
 
 Named = tuple[str, Any]
 
 
-def _locals_of(frame: types.FrameType) -> list[Named]:
+def locals_of(frame: types.FrameType) -> list[Named]:
     snapshot = frame.f_locals
     items = list(snapshot.items())
     code = frame.f_code
@@ -97,6 +98,9 @@ def _children(path: str, value: Any) -> Iterator[Named]:
     if issubclass(kind, torch.nn.Module):
         yield from _module_children(path, value)
         return
+    if issubclass(kind, torch.optim.Optimizer):  # its own tables would misname the parameters
+        yield f"{path}.optimizer", _attributes(value).get("optimizer")
+        return
     for base in (list, tuple, deque):
         if issubclass(kind, base):
             yield from _sequence_children(path, value, base)
@@ -143,13 +147,13 @@ def values_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:
         elif owner is Owner.LIBRARY and not own and not library:
             library.append(frame)
     own = own[:12] + own[12:][-4:]
-    scopes = [_locals_of(frame) for frame in reversed(own)]
+    scopes = [locals_of(frame) for frame in reversed(own)]
     searched = {id(frame.f_globals) for frame in own if frame.f_code.co_name == "<module>"}
     for frame in own:
         if id(frame.f_globals) not in searched:
             searched.add(id(frame.f_globals))
             scopes.append(list(frame.f_globals.items()))
-    scopes += [_locals_of(frame) for frame in library]
+    scopes += [locals_of(frame) for frame in library]
     seen: set[int] = set()
     found: list[Named] = []
     for scope in scopes:
@@ -158,5 +162,16 @@ def values_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:
     return found
 
 
+def tensors_among(values: Iterable[Named]) -> list[Named]:
+    """A parameter's place in its module comes before a loop variable that was left on it."""
+    tensors = [item for item in values if issubclass(type(item[1]), torch.Tensor)]
+    return sorted(
+        tensors,
+        key=lambda item: (
+            issubclass(type(item[1]), torch.nn.Parameter) and not _ATTRIBUTE.search(item[0])
+        ),
+    )
+
+
 def tensors_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:
-    return [item for item in values_in_reach(frames) if issubclass(type(item[1]), torch.Tensor)]
+    return tensors_among(values_in_reach(frames))

@@ -70,6 +70,10 @@ def _classify(file: str) -> Owner:
     return Owner.HIDDEN if path.startswith((_STANDARD, _SCRIPTS)) else Owner.USER
 
 
+def is_ours(file: str) -> bool:
+    return os.path.realpath(file).startswith(_OURS)
+
+
 def label_of(file: str) -> str:
     """A short name for a file that gives away no folder of this machine."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

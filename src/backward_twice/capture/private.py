@@ -52,7 +52,7 @@ def mode_stack() -> Iterator[list[Any]]:
 
 def sequence_of(node: Any) -> int:
     try:
-        return int(node._sequence_nr())
+        return node._sequence_nr()  # type: ignore[no-any-return]
     except AttributeError:
         note_moved("Node._sequence_nr")
         return -1

@@ -9,27 +9,36 @@ from __future__ import annotations
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import FrameType
 from typing import Any, Self
 
 import torch
 
 from backward_twice.capture import places, private, stamps
+from backward_twice.capture.attachments import attach, attached
 from backward_twice.capture.data import Call, Failure, Graph, Name, Reuse, Site
 from backward_twice.capture.names import Named, tensors_in_reach
-from backward_twice.capture.saved import may_save
-from backward_twice.capture.snapshot import copy_walk
-from backward_twice.capture.stamps import stamp_of
+from backward_twice.capture.saved import as_freed, may_save
+from backward_twice.capture.snapshot import copy_leaf, copy_walk
+from backward_twice.capture.stamps import Stamp, stamp_of, stamps_of
 from backward_twice.capture.taps import Arguments, Listener
-from backward_twice.capture.walk import MAX_DEPTH, Walk, is_leaf, nodes_that_run, root_edges, walk
+from backward_twice.capture.walk import (
+    MAX_DEPTH,
+    Walk,
+    is_leaf,
+    nodes_that_run,
+    root_edges,
+    small_graph,
+    walk,
+)
 
 # A growing graph is walked again and again, so the limit on touched nodes is shared out.
-WATCH_DEPTH = MAX_DEPTH // 2
+WATCH_DEPTH = MAX_DEPTH * 2 // 5
 MAX_CUT_WALKS = 2
 FORGET_EVERY = 128
-_FAILURE = "_backward_twice_failure"
 _FUNCTION_APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
 _Tensor = torch.Tensor
 
@@ -42,23 +51,12 @@ class _Clock:
 
 
 def is_sampled(turn: int) -> bool:
-    return turn <= 3 or (turn >= 16 and turn & (turn - 1) == 0)
-
-
-class _Attached:
-    """Rides on an exception, and stays behind if that is pickled."""
-
-    def __init__(self, value: Failure) -> None:
-        self.value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return (tuple, ())
+    return turn in (1, 2, 3, 8, 32, 256, 4096)
 
 
 def failure_of(error: BaseException) -> Failure | None:
     """What a recorder saw of the backward call that raised this error."""
-    attached = vars(error).get(_FAILURE)
-    return attached.value if isinstance(attached, _Attached) else None
+    return attached(error, Failure)
 
 
 @dataclass
@@ -67,13 +65,16 @@ class Pass:
 
     call: Call
     roots: list[tuple[Any, int]]
-    found: Walk
     running: list[Any]
-    suspects: list[Any]
+    stamps: list[Stamp]  # of the running nodes
+    suspects: list[Stamp]  # of those that an earlier call has freed
     before: Graph | None = None
-    after: Graph | None = None
     unfinished: dict[int, None] = field(default_factory=dict)
     hooks: list[Any] = field(default_factory=list)
+
+    @cached_property
+    def found(self) -> Walk:
+        return walk((node for node, _ in self.roots), WATCH_DEPTH)
 
 
 def tensors_in(values: Any) -> Iterator[torch.Tensor]:
@@ -87,8 +88,10 @@ def tensors_in(values: Any) -> Iterator[torch.Tensor]:
 class Recorder(Listener):
     def __init__(self) -> None:
         super().__init__()
-        self.made_at: dict[Site, int] = {}  # when each site last made a node
+        self.first_made: dict[Site, int] = {}  # when each site first and last made a node
+        self.last_made: dict[Site, int] = {}
         self._turns: Counter[Site] = Counter()
+        self._previous: dict[Site, int] = {}
         self._cut_walks: Counter[Site] = Counter()
         self._reuses: Counter[tuple[Site, str]] = Counter()
         self._fresh: set[int] = set()  # ids of the tensors made since the latest backward
@@ -101,9 +104,9 @@ class Recorder(Listener):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        if self.backward_depth == 0:
-            places.forget_sites()
-        for table in (self._turns, self._cut_walks, self._reuses, self._fresh):
+        places.forget_sites()
+        self.first_made, self.last_made = {}, {}
+        for table in (self._turns, self._previous, self._cut_walks, self._reuses, self._fresh):
             table.clear()
         self._sequence = private.next_sequence()
         self._started = _Clock.now
@@ -142,7 +145,8 @@ class Recorder(Listener):
             try:
                 site = places.site_of(sys._getframe(2))
                 stamps.origins.note(start, stop, site, _Clock.now)
-                self.made_at[site] = _Clock.now
+                self.first_made.setdefault(site, _Clock.now)
+                self.last_made[site] = _Clock.now
                 self._fresh.update(map(id, result) if isinstance(result, tuple) else (id(result),))
             except Exception as fault:
                 self.note_fault(fault)
@@ -213,29 +217,36 @@ class Recorder(Listener):
         site = places.site_of(frame)
         self._turns[site] += 1
         roots = root_edges(outputs)
-        is_too_deep = self._cut_walks[site] >= MAX_CUT_WALKS
-        found = walk(() if is_too_deep else (node for node, _ in roots), WATCH_DEPTH)
-        self._cut_walks[site] += found.was_cut
-        leaves = (node.variable for node in found.edges if is_leaf(node))
+        tops = [] if self._cut_walks[site] >= MAX_CUT_WALKS else [node for node, _ in roots]
+        nodes: Collection[Any] | None = None if inputs else small_graph(tops)
+        running = nodes
+        if nodes is None or running is None:
+            found = walk(tops, WATCH_DEPTH)
+            self._cut_walks[site] += found.was_cut
+            nodes, running = found.edges, list(nodes_that_run(found, inputs))
+        leaves = set(filter(is_leaf, nodes))
         call = Call(
             index=next(_Clock.counter),
             site=site,
             turn=self._turns[site],
+            previous=self._previous.get(site, 0),
             kind="backward" if kwargs.get("accumulate_grad") else "grad",
             retains=bool(retains),
             nested=self.backward_depth > 0,
-            root_ids=tuple(stamp_of(node).id for node, _ in roots if node in found.edges),
-            leaf_versions={id(leaf): private.version_of(leaf) for leaf in leaves},
+            root_ids=tuple(stamp_of(node).id for node, _ in roots if node in nodes),
+            leaf_versions={id(each.variable): private.version_of(each.variable) for each in leaves},
         )
-        running = [node for node in nodes_that_run(found, inputs) if not is_leaf(node)]
+        self._previous[site] = call.index
+        running = [node for node in running if node not in leaves]
+        marks = stamps_of(running)
         suspects = [
-            node
-            for node in running
-            if (stamp := stamp_of(node)).freed_by and not stamp.runs_twice and may_save(node)
+            stamp
+            for node, stamp in zip(running, marks, strict=True)
+            if stamp.freed_by and not stamp.runs_twice and may_save(node)
         ]
-        current = Pass(call, roots, found, running, suspects)
+        current = Pass(call, roots if tops else [], running, marks, suspects)
         if self.wants_detail(call) or suspects:
-            current.before = copy_walk(found, roots, self.names(frame))
+            current.before = copy_walk(current.found, current.roots, self.names(frame))
             _hook_doubtful_nodes(current, current.before)
         return current
 
@@ -243,12 +254,11 @@ class Recorder(Listener):
         call = current.call
         _Clock.now = max(_Clock.now, call.index)
         self._fresh.clear()
-        for node in current.suspects:
-            stamp_of(node).runs_twice = True
-        newly_freed = [] if call.retains else _mark_freed(current.running, call)
-        if current.before is not None:
-            current.after = copy_walk(current.found, current.roots, ())
-            states = (current.before, current.after)
+        for stamp in current.suspects:
+            stamp.runs_twice = True
+        newly_freed = _mark_run(current.stamps, call)
+        if current.before is not None and newly_freed:
+            states = (current.before, _after(current, current.before))
             for stamp in newly_freed:
                 stamp.freed_states = states
         if call.index % FORGET_EVERY == 0:
@@ -263,21 +273,38 @@ class Recorder(Listener):
         raiser = next(reversed(current.unfinished), None)
         by_id = {stamp_of(node).id: node for node in current.running}
         earlier = stamp_of(by_id[raiser]).freed_states if raiser in by_id else None
-        vars(error)[_FAILURE] = _Attached(
-            Failure(call, graph, current.before is not None, raiser, earlier)
-        )
+        attach(error, Failure(call, graph, current.before is not None, raiser, earlier))
         # The program may catch the error and go on, so note what the call freed on its way.
         after = copy_walk(current.found, current.roots, ()) if current.before else graph
         was_freed = {node.id for node in graph.nodes if node.is_freed} if current.before else ()
         freed = (node.id for node in after.nodes if node.is_freed and node.id not in was_freed)
-        _mark_freed([by_id[each] for each in freed if each in by_id], call)
+        _mark_run([stamp_of(by_id[each]) for each in freed if each in by_id], call)
 
 
-def _mark_freed(nodes: list[Any], call: Call) -> list[stamps.Stamp]:
-    marked = [stamp for stamp in map(stamp_of, nodes) if stamp.freed_by is None]
-    for stamp in marked:
-        stamp.freed_by = call
-    return marked
+def _after(current: Pass, before: Graph) -> Graph:
+    """Worked out, not read: torch tells that a slot is freed by raising, which is slow."""
+    ran = {stamp.id for stamp in current.stamps}
+    leaves = {stamp_of(n).id: copy_leaf(n.variable) for n in current.found.edges if is_leaf(n)}
+    nodes = (
+        replace(node, leaf=leaves[node.id])
+        if node.leaf
+        else replace(node, saved=as_freed(node.saved))
+        if node.saved and node.id in ran
+        else node
+        for node in before.nodes
+    )
+    return replace(before, nodes=tuple(nodes))
+
+
+def _mark_run(marks: list[Stamp], call: Call) -> list[Stamp]:
+    """Returns the stamps of the nodes that this call is the first to free."""
+    freed = []
+    for stamp in marks:
+        stamp.used_by = stamp.used_by or call
+        if stamp.freed_by is None and not call.retains:
+            stamp.freed_by = call
+            freed.append(stamp)
+    return freed
 
 
 def _hook_doubtful_nodes(current: Pass, graph: Graph) -> None:

@@ -102,7 +102,8 @@ def source_of(function: Any) -> tuple[int, str]:
     options = ""
     if isinstance(function, functools.partial):
         options = "".join(
-            f"\n# with {name}={value!r:.60}" for name, value in function.keywords.items()
+            f"\n# with {name}={getattr(value, '__name__', value)!s:.60}"
+            for name, value in function.keywords.items()
         )
         function = function.func
     try:

@@ -91,10 +91,21 @@ def _read_slot(node: Any, slot: str) -> list[Saved]:
         if entry.unpack_hook is not None:
             found.append(Saved(name, "packed"))
         elif (data := entry.data) is not None:
-            found.append(Saved(name, state, shape_of(data), _bytes_of(data), address_of(data)))
+            is_parameter = any(isinstance(each, torch.nn.Parameter) for each in (data, data._base))
+            found.append(
+                Saved(name, state, shape_of(data), _bytes_of(data), address_of(data), is_parameter)
+            )
         elif state == "freed":
             found.append(Saved(name, "freed"))
     return found
+
+
+def as_freed(saved: tuple[Saved, ...]) -> tuple[Saved, ...]:
+    return (
+        saved
+        if saved is _UNKNOWN
+        else tuple(dataclasses.replace(each, state="freed") for each in saved)
+    )
 
 
 def read_saved(node: Any, remembered: tuple[Saved, ...] | None) -> tuple[Saved, ...]:
@@ -103,5 +114,5 @@ def read_saved(node: Any, remembered: tuple[Saved, ...] | None) -> tuple[Saved, 
         return _UNKNOWN
     found = tuple(saved for slot in _slot_names(node) for saved in _read_slot(node, slot))
     if remembered is not None and any(saved.state == "freed" for saved in found):
-        return tuple(dataclasses.replace(saved, state="freed") for saved in remembered)
+        return as_freed(remembered)
     return found

@@ -62,6 +62,7 @@ def copy_node(node: Any, inputs: tuple[Edge, ...], live_names: tuple[Name, ...])
         names=stamp.names,
         live_names=live_names,
         reuse=stamp.reuse,
+        used_by=stamp.used_by,
         freed_by=stamp.freed_by,
     )
 

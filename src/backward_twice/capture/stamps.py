@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from backward_twice.capture.data import Call, Graph, Name, Reuse, Saved, Site
@@ -18,19 +20,18 @@ MAX_UNCLAIMED = 100_000
 _ids = itertools.count()
 
 
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Stamp:
-    # Class-level defaults: most stamps set three fields, and one is made for every node.
+    id: int
     site: Site | None = None
     born: int | None = None
     saved: tuple[Saved, ...] | None = None
     names: tuple[Name, ...] = ()
     reuse: Reuse | None = None
+    used_by: Call | None = None
     freed_by: Call | None = None
     freed_states: tuple[Graph, Graph] | None = None
-    runs_twice = False
-
-    def __init__(self) -> None:
-        self.id = next(_ids)
+    runs_twice: bool = False
 
 
 class Origins(threading.local):
@@ -51,23 +52,30 @@ class Origins(threading.local):
             entries = list(self.unclaimed.items())
             self.unclaimed = dict(entries[: MAX_UNCLAIMED // 10] + entries[-MAX_UNCLAIMED // 2 :])
 
-    def forget(self, born_after: int, born_before: int) -> None:
-        """Drop nodes that no backward came for, such as those of a metric."""
+    def forget(self, start: int, recent: int) -> None:
+        """Drop nodes that no backward came for, such as a metric's, but keep the set-up's."""
         self.unclaimed = {
             sequence: origin
             for sequence, origin in self.unclaimed.items()
-            if not born_after < origin[1] < born_before
+            if origin[1] == start or origin[1] >= recent
         }
 
 
 origins = Origins()
 
 
+def stamps_of(nodes: Iterable[Any]) -> list[Stamp]:
+    unclaimed, found = origins.unclaimed, []
+    for node in nodes:
+        metadata = node.metadata
+        stamp = metadata.get(KEY)
+        if stamp is None:
+            site, born = unclaimed.pop(sequence_of(node), (None, None))
+            stamp = metadata[KEY] = Stamp(next(_ids), site, born)
+        found.append(stamp)
+    return found
+
+
 def stamp_of(node: Any) -> Stamp:
-    metadata = node.metadata
-    stamp: Stamp | None = metadata.get(KEY)
-    if stamp is None:
-        stamp = metadata[KEY] = Stamp()
-        if origin := origins.unclaimed.pop(sequence_of(node), None):
-            stamp.site, stamp.born = origin
-    return stamp
+    stamp: Stamp | None = node.metadata.get(KEY)
+    return stamp or stamps_of((node,))[0]

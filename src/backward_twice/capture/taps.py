@@ -140,7 +140,7 @@ def _hide_our_modes(has_torch_function: Any) -> Any:
 
     def without_ours(values: Any) -> Any:
         if _is_compiling():
-            return True
+            return has_torch_function(values)
         with private.mode_stack() as modes:
             if all(isinstance(mode, _Mode) for mode in modes):
                 return has_torch_function(values)

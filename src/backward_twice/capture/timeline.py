@@ -16,8 +16,16 @@ import torch
 from backward_twice.capture import places
 from backward_twice.capture.data import Edge, Name, Node, Place
 from backward_twice.capture.recorder import Pass, Recorder, tensors_in
-from backward_twice.capture.running import Function, Raised, Setup, attempt, bind, build
-from backward_twice.capture.running import seeded, source_of
+from backward_twice.capture.running import (
+    Function,
+    Raised,
+    Setup,
+    attempt,
+    bind,
+    build,
+    seeded,
+    source_of,
+)
 from backward_twice.capture.snapshot import copy_leaf, copy_node, node_of
 from backward_twice.capture.stamps import Stamp, stamp_of
 from backward_twice.capture.taps import Arguments

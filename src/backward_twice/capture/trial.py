@@ -94,10 +94,16 @@ class _Observer(Recorder):
         call = current.call
         self.calls += 1
         self.nodes_run += len(current.running)
-        self.was_cut |= current.found.was_cut
+        self.was_cut |= current.found.was_cut or not current.roots
         self.retains |= call.retains
         has_room = call.site in self.graphs or len(self.graphs) < MAX_GRAPHS
-        if current.before and call.turn <= 2 and has_room and not call.nested:
+        if (
+            current.before
+            and current.before.nodes
+            and call.turn <= 2
+            and has_room
+            and not call.nested
+        ):
             self.graphs[call.site] = (call, current.before)
         self.note_peak()
 
@@ -115,8 +121,9 @@ class _Observer(Recorder):
             self.gradients.setdefault(name, []).append(self.copy(tensor, at_step=True))
 
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
-        if self.calls != self._calls_before_step:  # a closure computed them during the step
-            for name, tensor in self._held_by(optimizer):
+        for name, tensor in self._held_by(optimizer):
+            # A closure computes the gradients during the step.
+            if self.calls != self._calls_before_step or self.gradients[name][-1].values is None:
                 self.gradients[name][-1] = self.copy(tensor, at_step=True)
 
     def _held_by(self, optimizer: torch.optim.Optimizer) -> Iterator[Named]:

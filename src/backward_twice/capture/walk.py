@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from backward_twice.capture.private import sequence_of
 # holds more than about 40,000 such nodes.
 MAX_DEPTH = 20_000
 MAX_NODES = 100_000
+SMALL_GRAPH = 3_000
 
 
 @dataclass
@@ -34,12 +35,24 @@ def root_edges(outputs: Iterable[Any]) -> list[tuple[Any, int]]:
     return [pair for pair in pairs if pair[0] is not None]
 
 
+def small_graph(roots: Iterable[Any]) -> set[Any] | None:
+    """All nodes, in no order and at little cost; None if the graph is too large for that."""
+    nodes = set(roots)
+    pending = list(nodes)
+    while pending and len(nodes) <= SMALL_GRAPH:
+        for child, _ in pending.pop().next_functions:
+            if child is not None and child not in nodes:
+                nodes.add(child)
+                pending.append(child)
+    return None if pending else nodes
+
+
 def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH) -> Walk:
     """Visit the newest node first, as backward does: a node's depth is then its longest path."""
     depths = dict.fromkeys(roots, 1)
     heap = [(-sequence_of(node), index, node) for index, node in enumerate(depths)]
     heapq.heapify(heap)
-    edges = {}
+    edges: dict[Any, tuple[tuple[Any, int], ...]] = {}
     was_cut = False
     while heap:
         node = heapq.heappop(heap)[2]
@@ -63,9 +76,8 @@ def is_leaf(node: Any) -> bool:
     return type(node).__name__ == "AccumulateGrad"
 
 
-def nodes_that_run(found: Walk, inputs: Iterable[Any]) -> Iterable[Any]:
+def nodes_that_run(found: Walk, inputs: Sequence[Any]) -> Iterable[Any]:
     """With `inputs`, backward runs only the nodes on a path to one of them."""
-    inputs = list(inputs)
     if not inputs:
         return found.edges
     consumers: dict[Any, list[Any]] = {}

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from backward_twice.analysis.outline import Box, owner_of
+from backward_twice.analysis.outline import Box, owner_of, split_name
 from backward_twice.capture.data import Node, Place, Saved
 from backward_twice.views import text
 
@@ -59,7 +59,9 @@ def held_bytes(nodes: Iterable[Node], leaves: Iterable[Node]) -> int:
     sizes: dict[object, int] = {}
     for node in nodes:
         for saved in node.saved:
-            if saved.state in ("held", "changed") and saved.address not in own:
+            if saved.state in ("held", "changed") and not (
+                saved.address in own or saved.is_parameter
+            ):
                 key = saved.address or (node.id, saved.name)
                 sizes[key] = max(saved.nbytes, sizes.get(key, 0))
     return sum(sizes.values())
@@ -75,6 +77,7 @@ class CardWriter:
         self.leaves = {
             n.leaf.address: n for n in moment.nodes.values() if n.leaf and n.leaf.address
         }
+        self.live_paths = {name.path for n in moment.nodes.values() for name in n.live_names}
         self.counted: set[int] = set()
 
     def card(self, box: Box) -> Card | None:
@@ -86,7 +89,7 @@ class CardWriter:
         if box.kind == "leaves":
             return self._leaves(nodes)
         if box.kind in ("root", "carrier"):
-            unnamed = "result" if box.kind == "root" else "name unknown"
+            unnamed = "unnamed" if box.kind == "root" else "name unknown"
             return Card(box.kind, text.shorten(box.label, MAX_NAME) or unnamed, tooltip=box.label)
         card = self._operation(nodes[0]) if box.kind == "operation" else self._fold(box, nodes)
         style, rows = card.style, card.rows
@@ -100,9 +103,7 @@ class CardWriter:
         owner = owner_of(nodes[0])
         leaves = [node.leaf for node in nodes if node.leaf]
         if owner:
-            detail = ", ".join(
-                sorted(((n.name or "").rpartition(".")[2] for n in nodes), reverse=True)
-            )
+            detail = ", ".join(sorted((split_name(n.name)[1] for n in nodes), reverse=True))
         else:
             detail = text.shape(leaves[0].shape)
         states = {leaf.has_grad for leaf in leaves}
@@ -130,18 +131,22 @@ class CardWriter:
         if not names or (node.id in self.tagged and not self.moment.only_live_names):
             return []
         first_of_each = {name.output: name.path for name in reversed(names)}
+        if not node.live_names and self.live_paths.intersection(first_of_each.values()):
+            first_of_each = {0: f"earlier {names[0].path}"}
         return [Row("name", "→ " + text.shorten(", ".join(first_of_each.values()), MAX_NAME))]
 
     def _saved_row(self, saved: Saved) -> Row:
         label = re.sub(r"^\w+", lambda match: _PLAIN_WORDS.get(match[0], match[0]), saved.name)
         leaf = self.leaves.get(saved.address)
         if leaf and leaf.name:
-            label = leaf.name.rpartition(".")[2]
+            label = split_name(leaf.name)[1]
+        elif saved.is_parameter:
+            label = "parameter"
         label = text.shorten(label, 16)
         if saved.shape is not None:
             label += f" {text.shape(saved.shape)}"
         if saved.state == "held":
-            is_shared = leaf is not None or saved.address in self.counted
+            is_shared = leaf is not None or saved.is_parameter or saved.address in self.counted
             self.counted.add(saved.address or -1)
             return Row("held", label, "shared" if is_shared else text.size(saved.nbytes))
         return Row(saved.state, label, saved.state)

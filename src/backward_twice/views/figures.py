@@ -42,7 +42,7 @@ def calls_picture(calls: Sequence[tuple[Call, Graph]]) -> Picture:
     return Picture(panels)
 
 
-def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
+def failure_picture(failure: Failure, *, with_history: bool, with_source: bool = True) -> Picture:
     """The failing backward as it begins: by the time it raises it has freed the new nodes too."""
     call, graph, raiser = failure.call, failure.graph, failure.raiser
     home = call.site.place
@@ -54,14 +54,15 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
     split = None
     if raiser is not None and not any(s.state == "changed" for s in graph.by_id[raiser].saved):
         split = split_graph(graph, call, raiser)
-        scene = _split_scene(graph, split, home, raiser, _part_labels(split.freed_by, call))
+        scene = _split_scene(graph, split, home, raiser, _part_labels(graph, split, call))
         caption = carrier_caption(split, home)
     else:
         keep = [] if raiser is None else [raiser]
         scene = Scene(outline(graph, keep=keep), [Moment(graph.by_id, raiser)], home)
         caption = "A saved tensor was changed in place." if keep else _state_caption(graph)
     calls = [each.site.place for each in (split and split.freed_by, call) if each]
-    return _picture([*panels, Panel(title, caption, scene)], graphs, calls)
+    panels.append(Panel(title, caption, scene))
+    return _picture(panels, graphs, calls) if with_source else Picture(panels)
 
 
 def carrier_caption(split: Split, home: Place | None) -> str:
@@ -75,10 +76,14 @@ def carrier_caption(split: Split, home: Place | None) -> str:
     return f"{subject} {verb} back to saved tensors that {who} freed."
 
 
-def _part_labels(earlier: Call | None, call: Call) -> dict[int, str]:
-    if earlier and earlier.site is call.site:
+def _part_labels(graph: Graph, split: Split, call: Call) -> dict[int, str]:
+    earlier = split.freed_by
+    if earlier is None or earlier.site is not call.site:
+        return {OLD: "shared with an earlier backward", NEW: "only in this backward"}
+    old = (graph.by_id[each] for each in split.old)
+    if all(node.leaf or node.used_by is earlier for node in old):
         return {OLD: f"used by iteration {earlier.turn}", NEW: f"iteration {call.turn}"}
-    return {OLD: "used by an earlier backward", NEW: "new in this backward"}
+    return {OLD: "from earlier iterations", NEW: f"iteration {call.turn}"}
 
 
 def _split_scene(

@@ -15,7 +15,7 @@ from backward_twice.views.errors import error_html
 from backward_twice.views.picture import Picture
 from backward_twice.views.widget import Control, State, Widget, table
 
-MAX_PARAMETERS = 12
+MAX_PARAMETERS = 8
 LABELS = {
     "same": "✓ right",
     "wrong": "✗ runs, and is wrong",

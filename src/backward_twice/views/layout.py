@@ -124,7 +124,7 @@ def _read_layout(drawn: dict[str, Any], below: frozenset[int]) -> Layout:
 
     _, _, width, height = numbers(drawn["bb"])
     centres, frames, box_of = {}, {}, {}
-    for item in drawn["objects"]:
+    for item in drawn.get("objects", ()):
         if item["name"].startswith("cluster_") and "bb" in item:
             left, bottom, right, top = numbers(item["bb"])
             frames[int(item["name"][8:])] = (left, height - top, right, height - bottom)

@@ -174,9 +174,11 @@ def _merge(events: tuple[Event, ...], depth: int) -> list[Event]:
     merged: list[Event] = []
     for event in events:
         last = merged[-1] if merged else None
-        if last and last.kind == event.kind == "line" and last.iteration == event.iteration:
-            if last.lines[: depth + 1] == event.lines[: depth + 1]:
-                merged.pop()
+        is_same_run = (
+            last and last.kind == event.kind == "line" and last.iteration == event.iteration
+        )
+        if last and is_same_run and last.lines[: depth + 1] == event.lines[: depth + 1]:
+            merged.pop()
         before = merged[-1].nodes if merged else {}
         is_return = event is events[-1] and not event.nodes
         if event.kind in ("backward", "step") or (_changes(before, event) and not is_return):
@@ -186,6 +188,20 @@ def _merge(events: tuple[Event, ...], depth: int) -> list[Event]:
 
 def _operations(nodes: dict[int, Node]) -> set[int]:
     return nodes.keys() - leaf_behind(Graph(tuple(nodes.values()), ())).keys()
+
+
+def _detached_names(before: dict[int, Node], after: dict[int, Node]) -> list[str]:
+    """Variables that have left a node which lives on, and are not computed from it either."""
+    graph = Graph(tuple(after.values()), ())
+    holders = {name.path: node.id for node in after.values() for name in node.live_names}
+    return [
+        name.path
+        for node in before.values()
+        if node.id in after and not node.leaf
+        for name in node.live_names[:1]
+        if name.path not in holders and not after[node.id].live_names
+        if not any(node.id in graph.under(each) for each in holders.values() if each not in before)
+    ]
 
 
 def _changes(before: dict[int, Node], event: Event) -> list[str]:
@@ -207,12 +223,9 @@ def _changes(before: dict[int, Node], event: Event) -> list[str]:
     both = [(before[key], after[key]) for key in after if key in before]
     if any(a.leaf and b.leaf and a.leaf.has_grad and not b.leaf.has_grad for a, b in both):
         said.append("The gradients are cleared.")
-    if lost := [
-        n.path for a, b in both if not a.leaf and not b.live_names for n in a.live_names[:1]
-    ]:
-        verb = "points" if len(set(lost)) == 1 else "point"
+    if lost := _detached_names(before, after):
         names = text.listing(f"`{each}`" for each in lost)
-        said.append(f"{names} no longer {verb} into the older graph.")
+        said.append(f"{names} no longer {'lead' if lost[1:] else 'leads'} into the older graph.")
     if gone := old - after.keys():
         said.append(
             f"{text.count(len(gone), 'node')} that nothing refers to {'is' if len(gone) == 1 else 'are'} gone."

@@ -55,7 +55,7 @@ def size(nbytes: float) -> str:
 
 
 def shape(sizes: tuple[int, ...]) -> str:
-    return "×".join(map(str, sizes)) or "scalar"
+    return str(sizes) if len(sizes) == 1 else "×".join(map(str, sizes)) or "scalar"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

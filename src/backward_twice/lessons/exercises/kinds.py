@@ -100,7 +100,7 @@ def _about_gradients(matches: Mapping[str, Match]) -> str:
             f"It runs, but no gradient reaches {text.listing(missing)}. "
             "Something is detached that should train, or a loss is left out."
         )
-    for name, match in matches.items():
+    for name, match in sorted(matches.items(), key=lambda item: item[1].first_step):
         if match.status == "different":
             return f"It runs, but the gradient of `{name}` is not the reference's: {describe_match(match)}."
     return ""

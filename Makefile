@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+READY := .venv/.ready
+export PATH := $(BIN):$(PATH)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
+
+.PHONY: book test test-all test-torch lint lab workshop notebooks benchmarks pictures-work
+
+book: pictures-work  ## Run every notebook and write the site to _build/html
+	rm -rf _build/html _build/.doctrees _build/jupyter_execute
+	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
+
+test: book  ## The notebooks, the library, and the site in a browser if there is one
+	$(PYTEST) -m "not environments"
+
+test-all: test  ## Also the Colab copies and the installed package, in environments of their own
+	$(PYTEST) -m environments tests
+
+test-torch: $(READY)  ## The library's tests on the oldest and the newest torch that it claims
+	$(BIN)/python -m tools.other_torch
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check src tools tests benchmarks book notebooks/src conftest.py
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: $(READY)  ## Open the chapters in JupyterLab
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01-what-backward-frees.ipynb
+
+workshop: book  ## Write _build/backward-twice-workshop.zip
+	$(BIN)/python -m tools.workshop
+
+notebooks: $(READY)  ## Derive notebooks/*.ipynb and the README's picture
+	$(BIN)/python -m tools.chapters
+	$(BIN)/python -m tools.readme_picture
+
+benchmarks: $(READY)
+	$(BIN)/python benchmarks/watch.py
+	$(BIN)/python benchmarks/draw.py
+
+pictures-work: $(READY)
+	@$(BIN)/python -m backward_twice doctor --only pictures
+
+$(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	touch $@

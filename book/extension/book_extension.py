@@ -1,0 +1,74 @@
+"""The Sphinx extension: derived passages, page descriptions, Colab copies and the wheel."""
+
+from __future__ import annotations
+
+import html
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from docutils import nodes
+from sphinx.application import Sphinx
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from backward_twice.views.widget import STATIC_VARIABLE
+from tools import passages
+from tools.address import Address
+from tools.chapters import all_chapters
+from tools.standalone import write_colab_copy
+from tools.wheel import build_wheel
+
+CHAPTERS = {f"notebooks/{chapter.name}": chapter for chapter in all_chapters()}
+
+
+def expand_passages(app: Sphinx, page: str, source: list[str]) -> None:
+    if page not in CHAPTERS:
+        source[0] = passages.expand(source[0])
+
+
+def add_run_links(app: Sphinx, tree: nodes.document, page: str) -> None:
+    if page not in CHAPTERS:
+        return
+    copy, address = f"colab/{CHAPTERS[page].path.name}", Address.find()
+    links = [f'<a class="colab" href="{address.colab(copy)}">Open in Colab</a>'] if address else []
+    links.append(f'<a href="../{copy}" download>Download the notebook</a>')
+    links.append("<span>It runs alone, in Colab or Jupyter.</span>")
+    markup = f'<p class="run-links">{" ".join(links)}</p>'
+    next(tree.findall(nodes.section)).insert(1, nodes.raw("", markup, format="html"))
+
+
+def finish_page(app: Sphinx, page: str, template: str, context: dict[str, Any], tree: Any) -> None:
+    # Thebe is off, yet its scripts are added twice, and the second copy throws on every page.
+    for files in ("script_files", "css_files"):
+        context[files][:] = [each for each in context[files] if not _is_thebe(each)]
+    about = CHAPTERS[page].about if page in CHAPTERS else context.get("meta") or {}
+    if description := about.get("description"):
+        content = html.escape(description.replace("`", ""))
+        context["metatags"] += f'\n<meta name="description" content="{content}">'
+
+
+def _is_thebe(asset: Any) -> bool:
+    return "thebe" in f"{asset.filename} {asset.attributes.get('body', '')}".lower()
+
+
+def write_downloads(app: Sphinx, error: Exception | None) -> None:
+    if error is None:
+        site = Path(app.outdir)
+        wheel = build_wheel(site)
+        for chapter in CHAPTERS.values():
+            write_colab_copy(chapter, wheel, Address.find(), site / "colab")
+        (site / ".nojekyll").touch()
+
+
+def setup(app: Sphinx) -> dict[str, Any]:
+    os.environ[STATIC_VARIABLE] = "1"
+    # jupyter-book has no option for it: two notebooks at a time, with one thread each.
+    app.parallel = 2
+    os.environ["OMP_NUM_THREADS"] = "1"
+    app.connect("source-read", expand_passages)
+    app.connect("doctree-resolved", add_run_links)
+    app.connect("html-page-context", finish_page, priority=900)
+    app.connect("build-finished", write_downloads)
+    return {"parallel_read_safe": True, "parallel_write_safe": True}

@@ -1,0 +1,57 @@
+"""Turns evidence into findings, the one that explains the crash first."""
+
+from __future__ import annotations
+
+from backward_twice.analysis import neighbours
+from backward_twice.analysis.causes import explain_reuse
+from backward_twice.analysis.findings import Finding, Fix, marks
+from backward_twice.analysis.program import Program
+from backward_twice.analysis.situation import Timing, recorded_situation
+from backward_twice.analysis.suspects import guessed_situation
+from backward_twice.capture.crash import IN_PLACE, NO_GRAPH, SECOND_TIME
+from backward_twice.capture.evidence import Crash, Evidence
+
+
+def diagnose(evidence: Evidence) -> list[Finding]:
+    program = Program(evidence.sources)
+    first = _explain_crash(evidence.crash, program) if evidence.crash else None
+    findings = [first] if first else []
+    for symptom in evidence.symptoms:
+        finding = neighbours.quiet_mistake(symptom, program)
+        if not any(_is_same_story(finding, each) for each in findings):
+            findings.append(finding)
+    return findings
+
+
+def _is_same_story(one: Finding, other: Finding) -> bool:
+    return bool(set(one.carried_by[:1]) & set(other.carried_by)) or (
+        one.kind == other.kind and one.marks == other.marks
+    )
+
+
+def _explain_crash(crash: Crash, program: Program) -> Finding | None:
+    if NO_GRAPH in crash.message:
+        return neighbours.no_graph(crash, program)
+    if SECOND_TIME not in crash.message and IN_PLACE not in crash.message:
+        return neighbours.missing_grad(crash, program)
+    situation = recorded_situation(crash, crash.failure, program) if crash.failure else None
+    if IN_PLACE in crash.message:
+        plain = neighbours.in_place(crash)
+        if situation is None and crash.graph and crash.retains and not crash.failure:
+            guess = guessed_situation(crash, crash.graph, program)
+            is_old = guess.names and guess.timing is not Timing.SAME_ITERATION
+            situation = guess if is_old and plain.cause == "step_before_backward" else None
+        return explain_reuse(situation, program, "inplace_version") if situation else plain
+    if situation is None and crash.graph:
+        situation = guessed_situation(crash, crash.graph, program)
+    if situation and (situation.is_recorded or situation.names):
+        return explain_reuse(situation, program, "second_backward")
+    return Finding(
+        kind="second_backward",
+        cause="unknown",
+        headline="Saved tensors were needed after a backward had freed them, but too little is left to say why.",
+        marks=marks(failed=(crash.site.place, "they are needed here")),
+        fixes=(Fix("record", neighbours.RECORD, "One more run."),),
+        retain_reason="it is right only for several gradients of one forward pass.",
+        is_certain=False,
+    )

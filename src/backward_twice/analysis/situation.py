@@ -1,0 +1,256 @@
+"""The facts about a reused graph that decide its cause, and how a recording gives them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from backward_twice.analysis.carriers import Carrier, split_graph
+from backward_twice.analysis.program import Block, Program, last_name
+from backward_twice.capture.data import Call, Failure, Graph, Node, Place, Site
+from backward_twice.capture.evidence import Crash, Edit, Optimizer
+
+_TRIVIAL = frozenset(
+    [
+        "Select",
+        "Slice",
+        "Index",
+        "Sum",
+        "Mean",
+        "Div",
+        "Mul",
+        "Neg",
+        "Squeeze",
+        "Unsqueeze",
+        "View",
+        "Unbind",
+        "Expand",
+        "ToCopy",
+        "Clone",
+    ]
+)
+
+
+class Timing(Enum):
+    """When the carrier is made, as seen from the backward that fails."""
+
+    EACH_ITERATION = auto()
+    BEFORE_LOOP = auto()
+    ON_FIRST_USE = auto()
+    SAME_ITERATION = auto()
+
+
+@dataclass(frozen=True)
+class Situation:
+    crash: Crash
+    names: tuple[str, ...]
+    timing: Timing
+    old_leaves: tuple[Node, ...]
+    new_leaves: frozenset[int]  # those that the new part reaches by itself
+    created: Place | None
+    reused: Place | None
+    freed: Place | None
+    is_recorded: bool
+    library: Place | None = None
+    freed_by_grad: bool = False
+    is_same_line: bool = False  # one line freed the graph and then needed it
+    is_whole_loss: bool = False  # the new part is nothing, or only picks and scales
+    is_summed_loss: bool = False  # the carrier is the earlier loss, and is added to
+    may_be_overwritten: bool = False  # the gradient into the old graph may be zero
+    changed: tuple[Node, ...] = ()  # old leaves that have changed since
+    changed_at: Place | None = None
+    saved_changed: bool = False  # the old graph had saved one of those
+    stepped: tuple[Optimizer, ...] = ()  # since the graph was freed
+    earlier_use: Place | None = None  # where the first loss took the carrier
+    turns: tuple[int, int] | None = None
+
+    @property
+    def old_keys(self) -> frozenset[int]:
+        return frozenset(node.leaf.key for node in self.old_leaves if node.leaf)
+
+    @property
+    def owners(self) -> list[Optimizer]:
+        """The optimizers that train what made the carrier."""
+        return [each for each in self.crash.optimizers if each.leaves & self.old_keys]
+
+
+def leaves_of(
+    graph: Graph, carriers: list[int]
+) -> tuple[tuple[Node, ...], frozenset[int], list[Node]]:
+    """The leaves under the carriers, the keys of those above, and the operations above."""
+    old = graph.under(*carriers)
+    new = [node for node in graph.nodes if node.id not in old and not node.leaf]
+    used = (graph.by_id[edge.node].leaf for node in new for edge in node.inputs)
+    under = tuple(node for node in graph.nodes if node.id in old and node.leaf)
+    return under, frozenset(leaf.key for leaf in used if leaf), new
+
+
+def is_trivial(new: list[Node]) -> bool:
+    return len(new) <= 4 and all(node.op in _TRIVIAL and len(node.inputs) == 1 for node in new)
+
+
+def last_edit(crash: Crash, address: int, leaf_key: int | None) -> Edit | None:
+    edits = [each for each in crash.edits if each.start <= address < each.stop][-1:]
+    edits += [o.last_step for o in crash.optimizers if o.last_step and leaf_key in o.leaves]
+    return max(edits, key=lambda each: each.when, default=None)
+
+
+def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situation | None:
+    """None if the call that first used the graph was not recorded."""
+    graph, call = failure.graph, failure.call
+    if failure.raiser is None:
+        return None
+    split = split_graph(graph, call, failure.raiser)
+    first = split.freed_by
+    if first is None or not split.carriers:
+        return None
+    carrier = split.carriers[0]
+    node = carrier.node
+    old_leaves, new_leaves, new = leaves_of(graph, [each.node.id for each in split.carriers])
+    consumers = [graph.by_id[each] for each in carrier.consumers]
+    names = _names(split.carriers)
+    changed, edit = _changes(crash, old_leaves, first)
+    addresses = {leaf.leaf.address for leaf in changed if leaf.leaf}
+    old_nodes = (graph.by_id[each] for each in graph.under(node.id))
+    uses = (*(each.site for each in consumers), node.reuse.site if node.reuse else None)
+    reuse = next((each for each in uses if each and each.stack), None)
+    created = _made_at(node, names, program)
+    return Situation(
+        crash=crash,
+        names=names,
+        timing=_timing(crash, call, first, node, names, program),
+        old_leaves=old_leaves,
+        new_leaves=new_leaves,
+        created=created,
+        reused=_passed_at(reuse, names),
+        freed=first.site.place,
+        is_recorded=node.born is not None,
+        library=node.site.library if node.site else None,
+        freed_by_grad=first.kind == "grad",
+        is_same_line=first.site.stack == call.site.stack,
+        is_whole_loss=is_trivial(new)
+        and (not new or node.id in first.root_ids or _picks(failure, node)),
+        is_summed_loss=node.id in first.root_ids and any(each.op == "Add" for each in consumers),
+        may_be_overwritten=any(
+            each.op.startswith(("CopySlices", "Copy", "IndexPut", "CompiledFunction"))
+            for each in consumers
+        ),
+        changed=changed,
+        changed_at=edit.site.place if edit else None,
+        saved_changed=any(s.address in addresses - {0} for each in old_nodes for s in each.saved),
+        stepped=tuple(
+            o for o in crash.optimizers if o.last_step and o.last_step.when >= first.index
+        ),
+        earlier_use=_earlier_use(failure, node, names),
+        turns=(first.turn, call.turn) if first.site is call.site else None,
+    )
+
+
+def _names(carriers: tuple[Carrier, ...]) -> tuple[str, ...]:
+    """One name for each carrier, and then their other names."""
+    firsts = [each.names[0] for each in carriers if each.names]
+    return tuple(dict.fromkeys([*firsts, *(name for each in carriers for name in each.names)]))[:8]
+
+
+def _made_at(node: Node, names: tuple[str, ...], program: Program) -> Place | None:
+    """The innermost line that both made the node and gave the carrier its name."""
+    stores = [each for name in names[:1] for each in program.assignments(name)]
+    if node.site is None or not node.site.stack:  # compiled code records no lines
+        return stores[-1].place if stores else None
+    naming = {each.place for each in stores}
+    return next((place for place in node.site.stack if place in naming), node.place)
+
+
+def _passed_at(site: Site | None, names: tuple[str, ...]) -> Place | None:
+    """The outermost line that names the carrier on the way to its next use."""
+    if site is None:
+        return None
+    words = [re.escape(last_name(name)) for name in names[:1]]
+    naming = (
+        p for p in reversed(site.stack) for word in words if re.search(rf"\b{word}\b", p.source)
+    )
+    return next(naming, site.place)
+
+
+def _picks(failure: Failure, node: Node) -> bool:
+    """Did the earlier backward also start just above the carrier?"""
+    if failure.earlier is None or node.id not in failure.earlier[0].by_id:
+        return True
+    return is_trivial(leaves_of(failure.earlier[0], [node.id])[2])
+
+
+def _earlier_use(failure: Failure, node: Node, names: tuple[str, ...]) -> Place | None:
+    for each in failure.earlier[0].nodes if failure.earlier else ():
+        if any(edge.node == node.id for edge in each.inputs) and each.id not in failure.graph.by_id:
+            return _passed_at(each.site, names)
+    return None
+
+
+def _changes(
+    crash: Crash, leaves: tuple[Node, ...], first: Call
+) -> tuple[tuple[Node, ...], Edit | None]:
+    changed, latest = [], None
+    for node in leaves:
+        if node.leaf is None:
+            continue
+        # Fused optimizers and edits of `.data` leave the version as it was.
+        edit = last_edit(crash, node.leaf.address, node.leaf.key)
+        is_edited = edit is not None and edit.when >= first.index
+        if (
+            is_edited
+            or first.leaf_versions.get(node.leaf.key, node.leaf.version) != node.leaf.version
+        ):
+            changed.append(node)
+            latest = edit if is_edited else latest
+    return tuple(changed), latest
+
+
+def _ran_inside(site: Site, loop: Block, call: Site) -> bool:
+    """In this very run of the loop: the same function may have been called from elsewhere before."""
+    depth = next((n for n, place in enumerate(call.stack) if loop.holds(place)), 0)
+    callers = call.stack[depth + 1 :]
+    return any(loop.holds(p) and site.stack[n + 1 :] == callers for n, p in enumerate(site.stack))
+
+
+def _timing(
+    crash: Crash, call: Call, first: Call, node: Node, names: tuple[str, ...], program: Program
+) -> Timing:
+    site, born = node.site, node.born or 0
+    has_come_round = call.previous > born or first.site.stack == call.site.stack
+    if site is None or not site.stack:
+        updates = [
+            each for name in names[:1] for each in program.assignments(name) if each.reads_itself
+        ]
+        if has_come_round:
+            return (
+                Timing.EACH_ITERATION
+                if updates or node.op == "CompiledFunction"
+                else Timing.BEFORE_LOOP
+            )
+        return Timing.SAME_ITERATION
+    first_made, last_made = crash.made_at.get(site, (born, born))
+    loops = program.loops_around(call.site)
+    is_in_loop = bool(loops) and _ran_inside(site, loops[0], call.site)
+    if last_made >= first.index:
+        return Timing.EACH_ITERATION
+    if not has_come_round:
+        return Timing.BEFORE_LOOP if loops and not is_in_loop else Timing.SAME_ITERATION
+    # The line that calls the maker has run again, and the maker has not.
+    callers = set(site.stack[1:]) - set(call.site.stack)
+    was_skipped = any(
+        last >= first.index and callers.intersection(other.stack)
+        for other, (_, last) in crash.made_at.items()
+    )
+    stores = [each for name in names[:1] for each in program.assignments(name)]
+    if is_in_loop and any(each.reads_itself and each.place in site.stack for each in stores):
+        return Timing.EACH_ITERATION
+    if was_skipped or (is_in_loop and any(each.is_conditional for each in stores)):
+        is_cache = first_made == last_made or not any(each.reads_itself for each in stores)
+        return Timing.ON_FIRST_USE if is_cache else Timing.EACH_ITERATION
+    # Made at the end of the previous iteration, and not yet again in this one.
+    if is_in_loop and site.stack[-len(call.site.stack) :][1:] == call.site.stack[1:]:
+        here, there = site.stack[-len(call.site.stack) :][0], call.site.stack[0]
+        if here.file == there.file and here.line > there.line and loops[0].holds(there):
+            return Timing.EACH_ITERATION
+    return Timing.BEFORE_LOOP

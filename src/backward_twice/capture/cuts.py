@@ -1,0 +1,161 @@
+"""Follows values that were cut from their graph, to find what a loss no longer trains.
+
+This is costly, so it runs only for the first few backward calls.
+"""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+
+from backward_twice.capture import places
+from backward_twice.capture.data import Graph, Node
+from backward_twice.capture.evidence import Cut, Symptom
+from backward_twice.capture.recorder import Pass, tensors_in
+from backward_twice.capture.stamps import stamp_of
+from backward_twice.capture.walk import is_leaf, walk
+
+MAX_WALKS = 200
+MAX_TERMS = 16
+_ESCAPES = frozenset({"item", "numpy", "tolist", "__float__", "__array__"})
+_FACTORIES = frozenset({"tensor", "as_tensor", "new_tensor", "asarray"})
+# These take a tensor's shape or type, and none of its values.
+_TEMPLATES = ("_like", "new_zeros", "new_ones", "new_empty", "new_full", "type_as", "expand_as")
+_SCALINGS = frozenset({"Mul", "Div", "Neg", "ToCopy"})
+
+
+@dataclass
+class _IdleTerm:
+    """A term of a loss whose gradient goes only to leaves that may never use it."""
+
+    symptom: Symptom
+    leaves: list[tuple[weakref.ref[torch.Tensor], int]]  # each with its version
+
+
+class CutTracker:
+    def __init__(self) -> None:
+        self.symptoms: list[Symptom] = []
+        self.flowed_into_loss: list[Cut] = []
+        self._cut_values: dict[int, tuple[weakref.ref[torch.Tensor], Cut]] = {}
+        self._consumers: dict[int, tuple[Cut, bool]] = {}  # by node: was the value a scalar?
+        self._escape: Cut | None = None
+        self._pending: list[_IdleTerm] = []
+        self._walks = 0
+
+    def cut_of(self, tensor: torch.Tensor) -> Cut | None:
+        reference, cut = self._cut_values.get(id(tensor), (None, None))
+        return cut if reference and reference() is tensor else None
+
+    def note_operation(self, name: str, args: Any, result: Any, frame: FrameType) -> None:
+        results = list(tensors_in(result if isinstance(result, tuple) else (result,)))
+        if not (results or name in _ESCAPES) or name.endswith(_TEMPLATES) or name in ("grad", "to"):
+            if name == "to" and results and (inherited := self.cut_of(args[0])):
+                self._mark(results, inherited)
+            return
+        given = list(tensors_in(args))
+        source = next((each for each in given if self.cut_of(each)), None)
+        cut = None if source is None else self.cut_of(source)
+        if results and results[0].grad_fn is not None:
+            if cut and source is not None and len(self._consumers) < 2_000:
+                self._consumers[stamp_of(results[0].grad_fn).id] = (cut, source.numel() == 1)
+            return
+        if attached := [each for each in given if each.requires_grad]:
+            if results and any(results[0] is each for each in attached):
+                return  # an update in place
+            cut = cut or self._new_cut(name, attached, frame)
+        elif name in _FACTORIES:
+            cut = cut or self._escape
+        if name in _ESCAPES:
+            self._escape = cut or self._escape
+        elif cut:
+            self._mark(results, cut)
+
+    def _mark(self, tensors: list[torch.Tensor], cut: Cut) -> None:
+        for tensor in tensors:
+            if not isinstance(tensor, torch.nn.Parameter):
+                self._cut_values[id(tensor)] = (weakref.ref(tensor), cut)
+
+    def _new_cut(self, name: str, tensors: list[torch.Tensor], frame: FrameType) -> Cut | None:
+        roots = [each.grad_fn for each in tensors if each.grad_fn is not None]
+        if name in _ESCAPES and any(stamp_of(root).used_by for root in roots):
+            return None  # logging, after the backward
+        leaves = {id(each) for each in tensors if each.grad_fn is None}
+        if roots and self._walks < MAX_WALKS:
+            self._walks += 1
+            leaves.update(id(node.variable) for node in walk(roots, 100).edges if is_leaf(node))
+        return Cut(places.site_of(frame), name, torch.is_grad_enabled(), frozenset(leaves))
+
+    def note_backward(self, current: Pass) -> None:
+        self._escape = None
+        graph = current.before
+        if graph is None or current.call.kind != "backward" or current.call.nested:
+            return
+        consumers = {key: each for key, each in self._consumers.items() if key in graph.by_id}
+        self.flowed_into_loss += [cut for cut, _ in consumers.values()]
+        if not consumers or len(graph.roots) != 1:
+            return
+        sums, terms = _terms_of(graph)
+        for node in sums:
+            cut, is_scalar = consumers.get(node.id, (None, False))
+            # A value that the loss also uses elsewhere is a shift, as in a stable log-sum-exp.
+            is_only_use = sum(each is cut for each, _ in consumers.values()) == 1
+            if cut and is_scalar and is_only_use and len(node.inputs) == 1 and node.op == "Add":
+                self.symptoms.append(Symptom("idle_term", (), cut.site, node.site, cut=cut))
+        if 1 < len(terms) <= MAX_TERMS:
+            self._note_idle_terms(current, graph, terms, consumers)
+
+    def _note_idle_terms(
+        self, current: Pass, graph: Graph, terms: list[Node], consumers: dict[int, tuple[Cut, bool]]
+    ) -> None:
+        live = {id(node.variable): node.variable for node in current.found.edges if is_leaf(node)}
+        for term in terms:
+            under = graph.under(term.id)
+            own = {leaf.key for each in under if (leaf := graph.by_id[each].leaf)}
+            for cut, _ in (consumers[each] for each in under & consumers.keys()):
+                # The other terms train what was cut off, and this one trains none of it.
+                if cut.leaves & live.keys() and not cut.leaves & own:
+                    names = tuple(name.path for name in term.names[:1])
+                    symptom = Symptom("idle_term", names, cut.site, term.site, cut=cut)
+                    leaves = [(weakref.ref(live[key]), live[key]._version) for key in own]
+                    self._pending.append(_IdleTerm(symptom, leaves))
+                    break
+
+    def settle(self, stepped: frozenset[int] = frozenset()) -> None:
+        """Before a backward or a step: is a doubtful term's gradient used, or thrown away?"""
+        undecided = []
+        for term in self._pending:
+            leaves = [
+                (leaf, old) for reference, old in term.leaves if (leaf := reference()) is not None
+            ]
+            if any(leaf._version != old for leaf, old in leaves):
+                continue
+            if not any(
+                leaf.grad is not None and bool(leaf.grad.to_dense().any()) for leaf, _ in leaves
+            ):
+                self.symptoms.append(term.symptom)
+            elif not any(id(leaf) in stepped for leaf, _ in leaves):
+                undecided.append(term)
+        self._pending = undecided
+
+    def stop(self) -> None:
+        self._cut_values.clear()
+        self._consumers.clear()
+        self._pending.clear()
+
+
+def _terms_of(graph: Graph) -> tuple[list[Node], list[Node]]:
+    """The additions at the top of a loss, and the terms that they add up."""
+    sums: list[Node] = []
+    terms, pending = [], [graph.by_id[graph.roots[0].node]]
+    while pending and len(sums) <= 4 * MAX_TERMS:
+        node = pending.pop()
+        if node.op in ("Add", "Sub") or (node.op in _SCALINGS and len(node.inputs) == 1):
+            sums.append(node)
+            pending += [graph.by_id[edge.node] for edge in node.inputs]
+        else:
+            terms.append(node)
+    return sums, terms

@@ -1,0 +1,192 @@
+"""The recorder behind `watch`: it also notes steps, in-place changes and quiet mistakes."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Self
+
+import torch
+
+from backward_twice.capture import growth, places
+from backward_twice.capture.cuts import CutTracker
+from backward_twice.capture.data import Reuse, Site
+from backward_twice.capture.evidence import Edit, Symptom
+from backward_twice.capture.recorder import Pass, Recorder, is_sampled, tensors_in
+from backward_twice.capture.stamps import stamp_of
+from backward_twice.capture.taps import Arguments
+
+TRACKED_CALLS = 8
+TRACKED_OPERATIONS = 30_000
+MAX_EDITS = 512
+MAX_SYMPTOMS = 20
+_IN_PLACE_OPERATORS = frozenset(
+    f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv", "idiv", "ipow")
+)
+# Frequent calls that neither make a node nor pass on a value.
+_BOOKKEEPING = frozenset(
+    {
+        "dim",
+        "size",
+        "_set_grad_enabled",
+        "_record_function_enter_new",
+        "_record_function_exit",
+        "_record_function_exit._RecordFunction",
+    }
+)
+_GET_GRAD = torch.Tensor.grad.__get__  # type: ignore[union-attr]
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+@dataclass
+class Steps:
+    last: Edit
+    count: int = 0
+    never_had_grad: set[int] | None = field(default=None)
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [each for group in vars(optimizer).get("param_groups", ()) for each in group["params"]]
+
+
+class Watcher(Recorder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: weakref.WeakKeyDictionary[torch.optim.Optimizer, Steps]
+        self.steps = weakref.WeakKeyDictionary()
+        self.edits: deque[Edit] = deque(maxlen=MAX_EDITS)
+        self.cuts = CutTracker()
+        self._symptoms: dict[tuple[object, ...], Symptom] = {}
+        self._idle_models: dict[int, Symptom] = {}
+        self._calls = self._tracked = 0
+        self._is_in_step = False
+        self._grad_reads: Counter[Site] = Counter()
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self.cuts = CutTracker()
+        self._symptoms, self._idle_models = {}, {}
+        self._calls, self._tracked = 0, TRACKED_OPERATIONS
+        self._is_in_step = False
+        self._grad_reads.clear()
+        return self
+
+    @property
+    def symptoms(self) -> tuple[Symptom, ...]:
+        found = dict(self._symptoms)
+        for each in (*self._idle_models.values(), *self.cuts.symptoms):
+            found.setdefault(("idle", each.made and each.made.place), each)
+        return tuple(found.values())
+
+    def _note(self, symptom: Symptom | None) -> None:
+        if symptom and len(self._symptoms) < MAX_SYMPTOMS:
+            self._symptoms.setdefault((symptom.kind, symptom.made and symptom.made.place), symptom)
+
+    def operation(self, func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        if self._is_in_step and not torch.is_grad_enabled():  # a closure switches it back on
+            return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
+        if name in _BOOKKEEPING or (name == "__set__" and func != _SET_DATA):
+            return func(*args, **kwargs)
+        if name == "__get__" and func == _GET_GRAD:
+            grad = func(*args)
+            if grad is None and not args[0].is_leaf:
+                self.safely(self._note_missing_grad, args[0], sys._getframe(2))
+            return grad
+        result = super().operation(func, args, kwargs)
+        if name == "__get__":
+            name = getattr(getattr(func, "__self__", None), "__name__", name)
+        elif name == "__set__":
+            self.safely(self._note_edit, args[:1], sys._getframe(2))
+        elif name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__"):
+            if name != "requires_grad_":
+                self.safely(self._note_edit, args[:1], sys._getframe(2))
+        elif kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None):
+            self.safely(self._note_edit, (result,), sys._getframe(2))
+        if self._tracked:
+            self._tracked -= 1
+            self.safely(self.cuts.note_operation, name, args, result, sys._getframe(2))
+        return result
+
+    def _note_edit(self, values: Any, frame: FrameType) -> None:
+        for tensor in tensors_in(values):
+            try:
+                storage = tensor.untyped_storage()
+                start = storage.data_ptr()
+            except (RuntimeError, NotImplementedError):  # sparse tensors and wrappers
+                continue
+            self.edits.append(
+                Edit(places.site_of(frame), self.now, start, start + storage.nbytes())
+            )
+
+    def _note_missing_grad(self, tensor: torch.Tensor, frame: FrameType) -> None:
+        if (
+            tensor.retains_grad
+            or places.owner_of(frame.f_code.co_filename) is not places.Owner.USER
+        ):
+            return
+        site = places.site_of(frame)
+        self._grad_reads[site] += 1
+        if self._grad_reads[site] <= 2 and self._calls:
+            names = tuple(path for path, each in self.names(frame) if each is tensor)
+            self._note(Symptom("non_leaf", names, stamp_of(tensor.grad_fn).site, site))
+
+    def note_reuse(self, node: Any, reuse: Reuse, turn: int) -> None:
+        if growth.ITERATIONS <= turn <= growth.LAST_TURN:
+            self._note(growth.growing_chain(node, reuse))
+
+    def backward(self, engine: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+        if self._tracked:
+            self.safely(self.cuts.settle)
+        return super().backward(engine, args, kwargs)
+
+    def note_backward(self, current: Pass, frame: FrameType) -> None:
+        call = current.call
+        self._calls += 1
+        if self._tracked:
+            self.cuts.note_backward(current)
+            if self._calls >= TRACKED_CALLS:
+                self._tracked = 0
+                self.cuts.stop()
+        if current.before and growth.ITERATIONS <= call.turn <= growth.LAST_TURN:
+            self._note(growth.growing_backward(current.before, call))
+            self._note(growth.growing_list(self.names(frame), call))
+
+    def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        self._is_in_step = True
+        if self._tracked:
+            self.cuts.settle(frozenset(map(id, parameters_of(optimizer))))
+
+    def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        self._is_in_step = False
+        step = Edit(places.site_of(frame), self.now)
+        steps = self.steps.setdefault(optimizer, Steps(step))
+        steps.last = step
+        steps.count += 1
+        if self._tracked:
+            self.cuts.settle(frozenset(map(id, parameters_of(optimizer))))
+        if steps.never_had_grad != set():
+            self._look_for_idle_model(optimizer, steps, frame)
+
+    def _look_for_idle_model(
+        self, optimizer: torch.optim.Optimizer, steps: Steps, frame: FrameType
+    ) -> None:
+        idle = {
+            id(each)
+            for each in parameters_of(optimizer)
+            if each.requires_grad and each.grad is None
+        }
+        idle = steps.never_had_grad = idle & (steps.never_had_grad or idle)
+        # Parameters that nothing uses are harmless. These made a value that a loss then used.
+        cut = next((each for each in self.cuts.flowed_into_loss if each.leaves & idle), None)
+        if cut is None:
+            self._idle_models.pop(id(optimizer), None)
+        elif cut.was_grad_enabled and is_sampled(steps.count):
+            named = (path for path, each in self.names(frame) if id(each) in idle & cut.leaves)
+            names = tuple(dict.fromkeys(path.rpartition(".")[0] or path for path in named))
+            self._idle_models[id(optimizer)] = Symptom(
+                "idle_model", names, cut.site, steps.last.site, cut=cut
+            )
