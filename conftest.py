@@ -12,3 +12,11 @@ def pytest_configure(config: pytest.Config) -> None:
     except RuntimeError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(BehaviourRecord(chosen))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A notebook's cells share a kernel, so they must run in one process."""
+    for item in items:
+        if item.path.suffix == ".ipynb" and config.pluginmanager.hasplugin("xdist"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))

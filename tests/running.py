@@ -1,6 +1,7 @@
 """Runs a notebook in a kernel of its own."""
 
 import os
+import sys
 
 import nbformat
 from nbclient import NotebookClient
@@ -8,7 +9,7 @@ from nbclient import NotebookClient
 from tools.chapters import ROOT
 
 
-def run_notebook(notebook, *, prelude=None, folder=ROOT / "notebooks", environment=None):
+def run_notebook(notebook, *, prelude=None, folder=ROOT / "notebooks", environment=None, python=None):
     """`prelude` names a module of tests/kernels to start first."""
     if isinstance(notebook, os.PathLike):
         notebook = nbformat.read(notebook, as_version=4)
@@ -19,4 +20,6 @@ def run_notebook(notebook, *, prelude=None, folder=ROOT / "notebooks", environme
         )
         notebook.cells.insert(0, nbformat.v4.new_code_cell(code))
     client = NotebookClient(notebook, timeout=900, kernel_name="python3")
-    return client.execute(cwd=str(folder), env={**os.environ, **(environment or {})})
+    client.km = client.create_kernel_manager()
+    client.km.kernel_spec.argv[0] = str(python or sys.executable)
+    return client.execute(cwd=str(folder), env={**os.environ, **(environment or {})}, cleanup_kc=True)

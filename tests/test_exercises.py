@@ -74,8 +74,6 @@ def test_each_cheat_is_refused_with_a_reason(name):
 
 
 @pytest.mark.parametrize("attempt", [None, "text", 3, [[]], lambda wrong_name: None])
-@pytest.mark.parametrize(
-    "name", [REPAIRS[0], min(set(all_exercises()) - set(REPAIRS), default=None)] if REPAIRS else []
-)
+@pytest.mark.parametrize("name", [REPAIRS[0], min(set(all_exercises()) - set(REPAIRS))])
 def test_a_strange_attempt_is_refused_without_raising(name, attempt):
     assert not lessons.check(name, attempt).passed

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from backward_twice.analysis import outline
+from backward_twice.capture import names, recorder, timeline, walk, watcher
+from tools import plans
 from tools.address import Address
 from tools.chapters import Chapter, all_chapters, tags_of
 from tools.wheel import WHEEL_NAME
@@ -59,6 +62,42 @@ def _teaching_notes() -> str:
     return "\n\n".join(parts)
 
 
+def _plan(slots: tuple[plans.Slot, ...]) -> str:
+    chapters = {chapter.number: chapter for chapter in all_chapters()}
+    rows, start = ["| From | Minutes | Chapter | What |", "|---|---|---|---|"], 0
+    for slot in slots:
+        link, what = "", slot.activity
+        if slot.chapter:
+            chapter = chapters[slot.chapter]
+            texts = [cell.source for cell in chapter.source.cells if "exercise" in tags_of(cell)]
+            titles = [re.findall(r"(?m)^#+ (.+)", text)[-1] for text in texts[: slot.exercises]]
+            link, what = _link(chapter), what + (f": *{'*; *'.join(titles)}*" if titles else "")
+        rows.append(f"| {start // 60}:{start % 60:02} | {slot.minutes} | {link} | {what} |")
+        start += slot.minutes
+    return "\n".join(rows)
+
+
+def _limits() -> str:
+    rows = {
+        f"`draw` reads a graph to a depth of {walk.MAX_DEPTH:,}, and {walk.MAX_NODES:,} nodes": "The picture marks the cut",
+        f"A picture shows {outline.MAX_OPEN} operations one by one": "Repeats, then neighbours, are folded into boxes with a count",
+        f"`watch` reads a graph to a depth of {recorder.WATCH_DEPTH:,}": "Older nodes have no lines",
+        f"`watch` follows detached values for {watcher.TRACKED_CALLS} backward calls": "A later cut goes unnoticed",
+        f"Names are sought among {names.MAX_VISITS:,} values a frame, and {names.EDGE_ITEMS} items from each end of a list": "The tensor has no name",
+        f"`replay` records {timeline.MAX_ITERATIONS} iterations and {timeline.MAX_NODES:,} nodes": "The replay marks the cut, and still shows an error",
+    }
+    return "\n".join(
+        ["| Limit | Past it |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows.items())]
+    )
+
+
 def expand(page: str) -> str:
-    passages = {"install": _install, "rules": _rules, "teaching notes": _teaching_notes}
+    passages = {
+        "install": _install,
+        "limits": _limits,
+        "long plan": lambda: _plan(plans.LONG),
+        "rules": _rules,
+        "short plan": lambda: _plan(plans.SHORT),
+        "teaching notes": _teaching_notes,
+    }
     return re.sub(r"<!-- derived: ([a-z ]+) -->", lambda match: passages[match[1]](), page)

@@ -23,7 +23,7 @@ NEEDED_IF_IMPORTED = {
     "diffusers": "diffusers",
     "accelerate": "accelerate",
 }
-_LOCAL_LINK = re.compile(r"\[([^\]]+)\]\((?![a-z]+:|#)([^)#]+)(#[^)]*)?\)")
+LOCAL_LINK = re.compile(r"\[([^\]]+)\]\((?![a-z]+:|#)([^)#]+)(#[^)]*)?\)")
 Relink = Callable[[str], str | None]
 
 
@@ -45,7 +45,7 @@ def write_copy(
     cells = chapter.cells(audience)
     for cell in cells:
         if cell.cell_type == "markdown":
-            cell.source = _LOCAL_LINK.sub(replace, cell.source)
+            cell.source = LOCAL_LINK.sub(replace, cell.source)
     code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
     imported = set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.MULTILINE))
     needs = ALWAYS_NEEDED | {k: v for k, v in NEEDED_IF_IMPORTED.items() if k in imported}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from docutils import nodes
+from jupyter_client import KernelManager
 from sphinx.application import Sphinx
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
@@ -64,9 +65,8 @@ def write_downloads(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> dict[str, Any]:
     os.environ[STATIC_VARIABLE] = "1"
-    # jupyter-book has no option for it: two notebooks at a time, with one thread each.
-    app.parallel = 2
-    os.environ["OMP_NUM_THREADS"] = "1"
+    # Else every kernel warns that it is unencrypted, and jupyter-book has no option for it.
+    KernelManager.transport_encryption.default_value = "auto"
     app.connect("source-read", expand_passages)
     app.connect("doctree-resolved", add_run_links)
     app.connect("html-page-context", finish_page, priority=900)

@@ -17,7 +17,8 @@
 #     - A dataset holds only numbers. It holds tensors, and a tensor keeps its graph through
 #       indexing, stacking and moving.
 #     - The flag belongs on the call that fails. It acts on later calls, and brings back nothing
-# that was freed. ---
+#       that was freed.
+# ---
 
 # %% [markdown]
 # # Backward only once, and it still fails

@@ -1,0 +1,62 @@
+"""Every page, opened from file://."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.conftest import require
+from tools.chapters import ROOT, all_chapters
+
+PAGES = [f"book/{path.stem}.html" for path in sorted((ROOT / "book").glob("*.md"))]
+PAGES += [f"notebooks/{chapter.name}.html" for chapter in all_chapters()]
+AXE = Path(__file__).parent / "node_modules" / "axe-core" / "axe.min.js"
+CUT_OFF = """() => [...document.querySelectorAll('.bt-message, .bt-error, .cell_output pre')]
+    .filter((each) => each.scrollWidth > each.clientWidth + 1).map((each) => each.textContent)"""
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_is_self_contained_quiet_and_fits_a_phone(page, site, name):
+    problems = []
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.goto((site / name).as_uri())
+    assert page.locator(".bt-widget:not(.bt-ready)").count() == 0
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        assert page.evaluate(CUT_OFF) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert problems == []
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("name", [PAGES[-7], PAGES[-2]], ids=["all the widgets", "reports"])
+def test_axe_finds_nothing_serious_in_our_markup(page, site, name, scheme):
+    require(AXE.exists(), "axe-core is missing: run `npm ci --prefix tests/browser`.")
+    page.emulate_media(color_scheme=scheme)
+    page.goto((site / name).as_uri())
+    page.add_script_tag(path=AXE)
+    results = page.evaluate("axe.run('.bt, .run-links')")
+    assert results["passes"]
+    serious = [each for each in results["violations"] if each["impact"] in ("serious", "critical")]
+    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
+
+
+def test_the_search_finds_each_wording_of_the_message(page, site):
+    source = (ROOT / "book" / "error-messages.md").read_text(encoding="utf-8")
+    wordings = re.findall(r"(?m)^RuntimeError: Trying to backward.*", source)
+    assert len(wordings) == 4
+    for wording in wordings:
+        page.goto((site / "search.html").as_uri())
+        page.locator("main input[name=q]").fill(wording)
+        page.keyboard.press("Enter")
+        expect(page.locator("#search-results a[href*='error-messages']").first).to_be_visible()
+
+
+def test_the_menu_opens_on_a_phone(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((site / "book/index.html").as_uri())
+    page.locator(".primary-toggle:visible").click()
+    expect(page.get_by_role("link", name="Glossary")).to_be_in_viewport()

@@ -1,0 +1,63 @@
+"""The package, installed outside the checkout."""
+
+import shutil
+
+import pytest
+from nbformat import v4
+
+from tests.environments.creating import Environment, pinned
+from tests.running import run_notebook
+from tools.chapters import ROOT
+from tools.passages import install_line
+from tools.wheel import WHEEL_NAME
+
+pytestmark = [pytest.mark.environments, pytest.mark.xdist_group("installing")]
+BROKEN = """import torch
+weight = torch.ones(3, requires_grad=True)
+state = torch.zeros(3)
+for _ in range(2):
+    state = (state + weight).tanh()
+    state.sum().backward()
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outside")
+    yield Environment(folder, *pinned("torch", "numpy", "ipykernel"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def outside(shared_environment):
+    shared_environment.pip("uninstall", "--yes", "backward-twice", "torchviz", "graphviz", "cloudpickle")
+    return shared_environment
+
+
+def test_the_first_pages_line_installs_into_a_live_kernel_and_keeps_the_crash(outside, site, tmp_path):
+    shutil.copy(site / WHEEL_NAME, tmp_path)
+    cells = [
+        v4.new_code_cell(BROKEN, metadata={"tags": ["raises-exception"]}),
+        v4.new_code_cell(install_line(None)),
+        v4.new_code_cell("import backward_twice as bt\n\nbt.explain()"),
+    ]
+    ran = run_notebook(v4.new_notebook(cells=cells), folder=tmp_path, python=outside.python)
+    (report,) = ran.cells[2].outputs
+    assert "`state` carries" in report.data["text/plain"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_draws_diagnoses_and_runs_a_chapter(outside, site, source, tmp_path):
+    outside.pip("install", site / WHEEL_NAME if source == "wheel" else f"git+{ROOT.as_uri()}")
+    drawing = "import torch, backward_twice as bt; print(bt.__file__, bt.draw(torch.ones(2, requires_grad=True).exp()).svg)"
+    drawn = outside.run("-c", drawing).stdout
+    assert drawn.startswith(str(outside.folder))
+    assert ">Exp<" in drawn
+
+    (tmp_path / "train.py").write_text(BROKEN)
+    done = outside.run(outside.folder / "bin" / "backward-twice", "run", tmp_path / "train.py", check=False)
+    assert done.returncode == 1
+    assert "`state` carries" in done.stderr
+
+    ran = run_notebook(ROOT / "notebooks" / "01-what-backward-frees.ipynb", folder=tmp_path, python=outside.python)
+    assert "bt-graph" in str(ran.cells)
