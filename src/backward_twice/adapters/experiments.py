@@ -43,6 +43,12 @@ def compare(
     """
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError('compare() needs a dict of names and functions: {"broken": broken, ...}.')
+    for name, function in functions.items():
+        if not (isinstance(name, str) and callable(function)):
+            raise TypeError(
+                f"compare() needs a string and a function for each version, not {name!r} and "
+                f"{type(function).__name__}. Pass the function itself, without ()."
+            )
     others = {other_objective} if isinstance(other_objective, str) else set(other_objective)
     for name in (reference, *others):
         if not isinstance(name, str) or name not in functions:

@@ -6,15 +6,19 @@ Only neighbours in an order where inputs come first are grouped, so folding make
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from backward_twice.capture.data import Node
 
 MAX_PERIOD = 2_000
 PERIODS_TRIED = 24
+# `model.layers` and 3 in `model.layers[3].norm.weight`: a numbered module that has parts.
+_MEMBER = re.compile(r"(.+)\[(\d+)\](?:\.\w+|\[[^]]*\]){2,}")
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,23 @@ class Stretch:
     nodes: tuple[Node, ...]
     repeats: int = 1  # how many times one sequence of operations repeats in it
     is_kept: bool = False
+    modules: int = 0  # how many members of one list of modules made it
+
+    @property
+    def is_counted(self) -> bool:
+        return self.repeats > 1 or self.modules > 1
 
 
-def fold(nodes: Sequence[Node], keep: set[int], limit: int) -> list[Stretch]:
-    """Fold `nodes` into about `limit` stretches. Those in `keep` stand alone."""
+def fold(
+    nodes: Sequence[Node], keep: set[int], limit: int, parameters: Mapping[int, str]
+) -> list[Stretch]:
+    """Fold `nodes` into about `limit` stretches. Those in `keep` stand alone.
+
+    `parameters` gives the name of each input node that stands for one.
+    """
     stretches = [Stretch((node,), is_kept=node.id in keep) for node in nodes]
+    if len(stretches) > limit:
+        stretches = _fold_modules(stretches, parameters)
     if len(stretches) > limit:
         stretches = _fold_repeats(stretches)
     if len(stretches) > limit:
@@ -36,12 +52,54 @@ def fold(nodes: Sequence[Node], keep: set[int], limit: int) -> list[Stretch]:
     return stretches
 
 
+def _fold_modules(singles: list[Stretch], parameters: Mapping[int, str]) -> list[Stretch]:
+    """Join the members of a list of modules, which are known by the parameters that they use.
+
+    Their nodes need not repeat exactly: a first layer's input often has no graph.
+    """
+    members = {key: _MEMBER.fullmatch(name) for key, name in parameters.items()}
+    uses: list[tuple[str | None, int, int]] = []  # the list, the member, the position
+    for position, single in enumerate(singles):
+        used = [members[edge.node] for edge in single.nodes[0].inputs if edge.node in members]
+        if used and used[0] and not single.is_kept:
+            uses.append((used[0][1], int(used[0][2]), position))
+        elif used or single.is_kept:
+            uses.append((None, 0, position))
+    runs = [(name, list(run)) for name, run in itertools.groupby(uses, key=lambda use: use[0])]
+    times = Counter(name for name, _ in runs)
+
+    folded, start = [], 0
+    for name, run in runs:
+        numbers = [number for _, number, _ in run]
+        # Modules that run again and again are better counted as the steps of a loop.
+        if name and times[name] <= 2 and numbers == sorted(numbers) and numbers[0] < numbers[-1]:
+            first, stop = run[0][2], run[-1][2] + 1
+            last = numbers.index(numbers[-1])
+            between = singles[run[last - 1][2] + 1 : run[last][2]]
+            stop += _common_start(between, singles[stop : stop + len(between)], members)
+            nodes = tuple(single.nodes[0] for single in singles[first:stop])
+            folded += [*singles[start:first], Stretch(nodes, modules=len(set(numbers)))]
+            start = stop
+    return folded + singles[start:]
+
+
+def _common_start(model: list[Stretch], rest: list[Stretch], parameters: Container[int]) -> int:
+    """A module ends as the one before it did, for example with a residual sum and a ReLU."""
+    for count, (wanted, single) in enumerate(zip(model, rest, strict=False)):
+        (node,) = single.nodes
+        uses_parameter = any(edge.node in parameters for edge in node.inputs)
+        if single.is_kept or uses_parameter or node.op != wanted.nodes[0].op:
+            return count
+    return len(rest)
+
+
 def _fold_repeats(singles: list[Stretch]) -> list[Stretch]:
     codes: dict[Hashable, int] = {}
     tokens = [
-        -1 - index if single.is_kept else codes.setdefault((node.op, node.place), len(codes))
+        -1 - index  # which repeats nowhere
+        if single.is_kept or single.modules
+        else codes.setdefault((single.nodes[0].op, single.nodes[0].place), len(codes))
         for index, single in enumerate(singles)
-        for node in single.nodes
     ]
     positions: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for index in range(len(tokens)):
@@ -81,9 +139,9 @@ def _best_repeat(tokens: list[int], start: int, periods: list[int]) -> tuple[int
 
 def _join_neighbours(stretches: list[Stretch], limit: int, *, by_line: bool) -> list[Stretch]:
     """Join what one line made; failing that, join everything but the largest repeats."""
-    by_size = sorted((s for s in stretches if s.repeats > 1), key=lambda s: -len(s.nodes))
+    by_size = sorted((s for s in stretches if s.is_counted), key=lambda s: -len(s.nodes))
     large = [each for each in by_size if len(each.nodes) * 8 >= len(by_size[0].nodes)]
-    alone = {id(each) for each in (large if by_line else large[: max(1, limit // 4)])}
+    alone = {id(each) for each in (large if by_line else large[: max(1, limit // 2)])}
     runs: list[list[Stretch]] = []
     is_open = False
     for stretch in stretches:

@@ -14,6 +14,7 @@ from backward_twice.capture.data import Graph, Node
 
 MAX_OPEN = 18  # operations that are drawn one by one
 MAX_FOLDED = 9  # boxes that a larger graph is folded into
+MAX_ROOMY = 300  # nodes up to which there is room to show the user of a carrier too
 MAX_TAGS = 4  # roots, and carriers, that get a label of their own
 
 
@@ -24,6 +25,7 @@ class Box:
     nodes: tuple[int, ...] = ()
     leaves: tuple[int, ...] = ()  # of a fold: the leaves that it uses
     repeats: int = 1
+    modules: int = 0
     label: str = ""
 
 
@@ -68,7 +70,9 @@ def outline(
     carriers = [each for each in carriers if each.consumers][:MAX_TAGS]
     roots = list(dict.fromkeys(graph.roots))[:MAX_TAGS]
     kept = {*keep, *(root.node for root in roots)}
-    kept.update(node for each in carriers for node in (each.node.id, each.consumers[0]))
+    kept.update(each.node.id for each in carriers)
+    if len(graph.nodes) <= MAX_ROOMY:
+        kept.update(each.consumers[0] for each in carriers)
     behind = leaf_behind(graph)
     boxes = _operation_boxes(graph, groups, behind, kept)
     box_of = {node: index for index, box in enumerate(boxes) for node in box.nodes}
@@ -120,14 +124,16 @@ def _operation_boxes(
             parts[groups.get(node.id, 0)].append(node)
     total = sum(map(len, parts.values()))
     limit = total if total <= MAX_OPEN else max(MAX_FOLDED // len(parts), 6)
+    leaves_by_input = ((each, graph.by_id[leaf]) for each, leaf in behind.items())
+    parameters = {each: leaf.name for each, leaf in leaves_by_input if leaf.name}
     boxes = []
     for group, nodes in sorted(parts.items()):
-        for stretch in fold(nodes, keep, limit):
+        for stretch in fold(nodes, keep, limit, parameters):
             ids = tuple(node.id for node in stretch.nodes)
             if len(ids) == 1:
                 boxes.append(Box("operation", group, ids))
                 continue
             inputs = (edge.node for node in stretch.nodes for edge in node.inputs)
             leaves = tuple(dict.fromkeys(behind[each] for each in inputs if each in behind))
-            boxes.append(Box("fold", group, ids, leaves, stretch.repeats))
+            boxes.append(Box("fold", group, ids, leaves, stretch.repeats, stretch.modules))
     return boxes

@@ -40,22 +40,24 @@ class MemoryMeter(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if not self.is_paused:
             with private.unobserved():
-                made = [each for each in _storages(result) if id(each) not in self._sizes]
+                made = _storages(result)
                 # `torch.tensor` fills its storage first, and then hands it to this operation.
                 if made and func is not torch.ops.aten.lift_fresh.default:
-                    given = {id(each) for each in _storages((args, kwargs))}
-                    made = [each for each in made if id(each) not in given]
+                    given = map(id, _storages((args, kwargs)))
+                    older = {key for key in given if key not in self._sizes}
+                    made = [each for each in made if id(each) not in older]
                 for storage in made:
                     self._count(storage)
         return result
 
     def _count(self, storage: torch.UntypedStorage) -> None:
-        key = id(storage)
+        """One that is counted already may have been resized, as `out=` does."""
+        key, size = id(storage), storage.nbytes()
         if key not in self._sizes:
-            self._sizes[key] = storage.nbytes()
             self._watchers[key] = weakref.ref(storage, lambda _: self._release(key))
-            self.current += self._sizes[key]
-            self.peak = max(self.peak, self.current)
+        self.current += size - self._sizes.get(key, 0)
+        self._sizes[key] = size
+        self.peak = max(self.peak, self.current)
 
     def _release(self, key: int) -> None:
         self.current -= self._sizes.pop(key, 0)

@@ -26,7 +26,11 @@ MAX_KEYS = 400
 _HISTORY = re.compile(r"_+|_\d+|_i+\d*|_[dio]h|__\w+__|In|Out|exit|quit|get_ipython|@py_.*|\.\d+")
 _ATTRIBUTE = re.compile(r"\.\w+$")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
-_ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None)})
+# Even hashing a class, or asking for its members, can run the code of its metaclass.
+_ATOMS = frozenset(map(id, (int, float, bool, str, bytes, complex, type(None))))
+_bases_of = vars(type)["__mro__"].__get__
+_members_of = vars(type)["__dict__"].__get__
+_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _OPAQUE = (types.ModuleType, types.FrameType, BaseException)
 _NUMBERED = (torch.nn.Sequential, torch.nn.ModuleList, torch.nn.ParameterList)
 _KEYED = (torch.nn.ModuleDict, torch.nn.ParameterDict)
@@ -51,15 +55,20 @@ def locals_of(frame: types.FrameType) -> list[Named]:
     return items
 
 
+def _first_items(table: Any) -> list[tuple[Any, Any]]:
+    items = dict.items(table) if issubclass(type(table), dict) else table.items()
+    return list(itertools.islice(items, MAX_KEYS))
+
+
 def _attributes(value: Any) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
-    for kind in reversed(type(value).__mro__):
-        members = vars(kind)
-        if isinstance(members.get("__dict__"), types.GetSetDescriptorType):
-            found.update(members["__dict__"].__get__(value))
+    for kind in reversed(_bases_of(type(value))):
+        members = _members_of(kind)
+        if type(members.get("__dict__")) in _DESCRIPTORS:
+            found.update(_first_items(members["__dict__"].__get__(value)))
         if "__slots__" in members:
             for name, member in members.items():
-                if isinstance(member, types.MemberDescriptorType):
+                if type(member) is types.MemberDescriptorType:
                     try:
                         found[name] = member.__get__(value)
                     except AttributeError:  # an empty slot
@@ -72,7 +81,7 @@ def _module_children(path: str, module: torch.nn.Module) -> Iterator[Named]:
     kind = type(module)
     for table in ("_parameters", "_buffers", "_modules"):
         entries = attributes.get(table)
-        for name, child in dict.items(entries) if isinstance(entries, dict) else ():
+        for name, child in _first_items(entries) if issubclass(type(entries), dict) else ():
             if issubclass(kind, _NUMBERED) and name.isdigit():
                 yield f"{path}[{name}]", child
             elif issubclass(kind, _KEYED):
@@ -86,7 +95,8 @@ def _module_children(path: str, module: torch.nn.Module) -> Iterator[Named]:
 
 def _sequence_children(path: str, value: Any, base: Any) -> Iterator[Named]:
     length = base.__len__(value)
-    fields = vars(type(value)).get("_fields", ())
+    fields = _members_of(type(value)).get("_fields")
+    fields = fields if base is tuple and type(fields) is tuple else ()
     ends = itertools.chain(range(EDGE_ITEMS), range(length - EDGE_ITEMS, length))
     for index in range(length) if length <= 2 * EDGE_ITEMS else ends:
         step = f".{fields[index]}" if index < len(fields) else f"[{index}]"
@@ -106,12 +116,18 @@ def _children(path: str, value: Any) -> Iterator[Named]:
             yield from _sequence_children(path, value, base)
             return
     if not issubclass(kind, _OPAQUE):
-        for name, child in itertools.islice(_attributes(value).items(), MAX_KEYS):
+        for name, child in _attributes(value).items():
             if type(name) is str and not name.startswith("__"):
                 yield f"{path}.{name}", child
     if issubclass(kind, dict):
-        for key, child in list(itertools.islice(dict.items(value), MAX_KEYS)):
-            yield f"{path}[{repr(key)[:40] if type(key) in _ATOMS else '...'}]", child
+        for key, child in _first_items(value):
+            yield f"{path}[{_key_text(key)}]", child
+
+
+def _key_text(key: Any) -> str:
+    if id(type(key)) not in _ATOMS or (type(key) is int and key.bit_length() > 128):
+        return "..."
+    return repr(key[:40] if isinstance(key, (str, bytes)) else key)
 
 
 def search(scope: Iterable[Named], seen: set[int]) -> Iterator[Named]:
@@ -129,7 +145,7 @@ def search(scope: Iterable[Named], seen: set[int]) -> Iterator[Named]:
             is_class = issubclass(type(value), type)
             if depth < MAX_DEPTH and len(pending) < MAX_VISITS and not (is_class and depth):
                 children = _children(path, value)
-                pending.extend((p, v, depth + 1) for p, v in children if type(v) not in _ATOMS)
+                pending.extend((p, v, depth + 1) for p, v in children if id(type(v)) not in _ATOMS)
 
 
 def values_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:

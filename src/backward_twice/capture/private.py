@@ -37,12 +37,13 @@ mode_count: Callable[[], int] = _find("_C._len_torch_function_stack", lambda: 0)
 _pop_mode: Callable[[], Any] = _find("_C._pop_torch_function_stack", None)
 _push_mode: Callable[[Any], None] = _find("_C._push_on_torch_function_stack", None)
 _find(f"autograd.{ENGINE}", None)
+_can_edit_modes = None not in (_pop_mode, _push_mode)
 
 
 @contextlib.contextmanager
 def mode_stack() -> Iterator[list[Any]]:
     """This thread's function modes as a list to edit. None is active inside the block."""
-    modes = [_pop_mode() for _ in range(mode_count())][::-1]
+    modes = [_pop_mode() for _ in range(mode_count() if _can_edit_modes else 0)][::-1]
     try:
         yield modes
     finally:
@@ -59,7 +60,10 @@ def sequence_of(node: Any) -> int:
 
 
 def version_of(tensor: torch.Tensor) -> int:
-    return tensor._version
+    try:
+        return tensor._version
+    except RuntimeError:  # a tensor made in inference mode has none
+        return 0
 
 
 @functools.cache

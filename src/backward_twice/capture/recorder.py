@@ -21,10 +21,11 @@ from backward_twice.capture import places, private, stamps
 from backward_twice.capture.attachments import attach, attached
 from backward_twice.capture.data import Call, Failure, Graph, Name, Reuse, Site
 from backward_twice.capture.names import Named, tensors_in_reach
+from backward_twice.capture.release import add_relays
 from backward_twice.capture.saved import as_freed, may_save
 from backward_twice.capture.snapshot import copy_leaf, copy_walk
 from backward_twice.capture.stamps import Stamp, stamp_of, stamps_of
-from backward_twice.capture.taps import Arguments, Listener
+from backward_twice.capture.taps import Arguments, Listener, active
 from backward_twice.capture.walk import (
     MAX_DEPTH,
     Walk,
@@ -103,14 +104,18 @@ class Recorder(Listener):
         return _Clock.now
 
     def __enter__(self) -> Self:
+        if active() is None:  # an outer recorder tells its lines apart by their sites
+            places.forget_sites()
         super().__enter__()
-        places.forget_sites()
         self.first_made, self.last_made = {}, {}
         for table in (self._turns, self._previous, self._cut_walks, self._reuses, self._fresh):
             table.clear()
         self._sequence = private.next_sequence()
         self._started = _Clock.now
         return self
+
+    def resume(self) -> None:
+        self._sequence = private.next_sequence()
 
     def names(self, frame: FrameType | None) -> list[Named]:
         return tensors_in_reach(places.frames_from(frame))
@@ -215,6 +220,7 @@ class Recorder(Listener):
     def _begin(self, args: Arguments, kwargs: dict[str, Any], frame: FrameType) -> Pass:
         outputs, _, retains, _, inputs = args[:5]
         site = places.site_of(frame)
+        accumulates = bool(kwargs.get("accumulate_grad"))
         self._turns[site] += 1
         roots = root_edges(outputs)
         tops = [] if self._cut_walks[site] >= MAX_CUT_WALKS else [node for node, _ in roots]
@@ -222,15 +228,17 @@ class Recorder(Listener):
         running = nodes
         if nodes is None or running is None:
             found = walk(tops, WATCH_DEPTH)
-            self._cut_walks[site] += found.was_cut
-            nodes, running = found.edges, list(nodes_that_run(found, inputs))
+            if found.was_cut:
+                self._cut_walks[site] += 1
+                add_relays(found)
+            nodes, running = found.edges, list(nodes_that_run(found, inputs, accumulates))
         leaves = set(filter(is_leaf, nodes))
         call = Call(
             index=next(_Clock.counter),
             site=site,
             turn=self._turns[site],
             previous=self._previous.get(site, 0),
-            kind="backward" if kwargs.get("accumulate_grad") else "grad",
+            kind="backward" if accumulates else "grad",
             retains=bool(retains),
             nested=self.backward_depth > 0,
             root_ids=tuple(stamp_of(node).id for node, _ in roots if node in nodes),

@@ -29,6 +29,12 @@ def _slot_names(node: Any) -> tuple[str, ...]:
     return _slots_by_class[kind]
 
 
+def _is_read_once(node: Any) -> bool:
+    """Reading such a custom Function's `saved_tensors` would take them from its backward."""
+    function = getattr(type(node), "_forward_cls", None)
+    return bool(getattr(function, "clear_saved_tensors_on_access", False))
+
+
 def _is_opaque(node: Any) -> bool:
     """Nodes that show no slots and can still hold tensors."""
     name = type(node).__name__
@@ -58,6 +64,8 @@ def _bytes_of(tensor: torch.Tensor) -> int:
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         parts = tensor.detach()
         return parts.values().nbytes + parts.crow_indices().nbytes + parts.col_indices().nbytes
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return _bytes_of(tensor.detach().transpose(-2, -1))
     size = tensor.numel() * tensor.element_size()
     # An expanded tensor is larger than the memory behind it.
     return min(size, tensor.untyped_storage().nbytes()) if address_of(tensor) else size
@@ -82,7 +90,7 @@ def _read_slot(node: Any, slot: str) -> list[Saved]:
     entries = [entry for entry in (raw if is_list else [raw]) if entry is not None]
     # Reading the value of a packed slot would run the checkpointed forward again.
     has_packed = any(entry.unpack_hook is not None for entry in entries)
-    state = "held" if has_packed else _state_of_value(node, slot)
+    state = "held" if has_packed or _is_read_once(node) else _state_of_value(node, slot)
     if state == "changed" and len(entries) > 1:
         state = "unknown"  # torch does not say which of the list it was
     found = []
@@ -101,11 +109,9 @@ def _read_slot(node: Any, slot: str) -> list[Saved]:
 
 
 def as_freed(saved: tuple[Saved, ...]) -> tuple[Saved, ...]:
-    return (
-        saved
-        if saved is _UNKNOWN
-        else tuple(dataclasses.replace(each, state="freed") for each in saved)
-    )
+    if saved == _UNKNOWN:
+        return saved
+    return tuple(dataclasses.replace(each, state="freed") for each in saved)
 
 
 def read_saved(node: Any, remembered: tuple[Saved, ...] | None) -> tuple[Saved, ...]:

@@ -11,6 +11,7 @@ import torch
 from backward_twice.capture import private
 from backward_twice.capture.data import Edge, Graph, Leaf, Name, Node
 from backward_twice.capture.names import Named
+from backward_twice.capture.release import add_relays
 from backward_twice.capture.saved import address_of, read_saved, shape_of
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.walk import Walk, is_leaf, root_edges, walk
@@ -27,7 +28,9 @@ def read_graph(outputs: Iterable[Any], named: Sequence[Named] = ()) -> Graph:
     """The graph behind some tensors, with what was recorded about its nodes."""
     with private.unobserved():
         roots = root_edges(outputs)
-        return copy_walk(walk(node for node, _ in roots), roots, named)
+        found = walk(node for node, _ in roots)
+        add_relays(found)
+        return copy_walk(found, roots, named)
 
 
 def copy_walk(found: Walk, roots: Sequence[tuple[Any, int]], named: Sequence[Named]) -> Graph:

@@ -50,6 +50,9 @@ class Listener:
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         """Called after `optimizer.step`."""
 
+    def resume(self) -> None:
+        """Called when a nested listener has left, which heard everything in between."""
+
     def safely(self, work: Callable[..., Any], *args: Any) -> Any:
         """Do our own work, whose faults must never reach the user's program."""
         try:
@@ -88,6 +91,7 @@ class Listener:
             self._thread = None
             if outer := active():
                 outer._mode.is_deaf = False
+                outer.resume()
             while _undo and not _listeners:
                 _undo.pop()()
 

@@ -26,6 +26,7 @@ from backward_twice.capture.running import (
     seeded,
     source_of,
 )
+from backward_twice.capture.saved import as_freed
 from backward_twice.capture.snapshot import copy_leaf, copy_node, node_of
 from backward_twice.capture.stamps import Stamp, stamp_of
 from backward_twice.capture.taps import Arguments
@@ -45,6 +46,7 @@ class Event:
     iteration: int
     nodes: dict[int, Node]  # those alive afterwards; for a backward that fails, as it began
     ran: frozenset[int] = frozenset()
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class _Observer(Recorder):
         self._seen: set[Lines] = set()
         self._seen_before_backward: set[Lines] = set()
         self._is_in_step = False
+        self._has_failed = False  # the backward call of the open event
 
     def operation(self, func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
         if not (self.was_cut or self.is_in_setup or self._is_in_step):
@@ -85,7 +88,11 @@ class _Observer(Recorder):
         if not (self.was_cut or self.is_in_setup or self.backward_depth):
             self.safely(self._add_nodes, args[0])
             self.safely(self._reach, "backward", sys._getframe(2))
-        return super().backward(engine, args, kwargs)
+        try:
+            return super().backward(engine, args, kwargs)
+        except Exception:
+            self._has_failed = self._open is not None and self._open[0] == "backward"
+            raise
 
     def note_backward(self, current: Pass, frame: FrameType) -> None:
         if self.was_cut or current.call.nested:
@@ -110,7 +117,7 @@ class _Observer(Recorder):
 
     def _reach(self, kind: Kind, frame: FrameType) -> None:
         lines = _lines_of(frame)
-        if self._open is not None and self._open[1] == lines and self._open[0] in ("line", kind):
+        if not self._has_failed and self._open in (("line", lines), (kind, lines)):
             self._open = (kind, lines)
             return
         self.close(frame)
@@ -130,7 +137,18 @@ class _Observer(Recorder):
             if (code.co_filename, code.co_name) not in self.sources:
                 self.sources[code.co_filename, code.co_name] = source_of(code)
         where = tuple(places.place_at(code.co_filename, line, code.co_name) for code, line in lines)
-        self.events.append(Event(kind, where, self._iteration, self._alive(frame), ran))
+        self.events.append(
+            Event(kind, where, self._iteration, self._alive(frame), ran, self._has_failed)
+        )
+        if self._has_failed:
+            self._has_failed = False
+            self._note_freed()
+
+    def _note_freed(self) -> None:
+        """The function may catch the error, and go on with what the call freed on its way."""
+        for key, node in self._nodes.items():
+            if (stamp := self._stamps[key]()) and stamp.freed_by:
+                self._nodes[key] = dataclasses.replace(node, saved=as_freed(node.saved))
 
     def _add_nodes(self, values: Any) -> None:
         pending = [(node_of(tensor), False) for tensor in tensors_in(values)]
@@ -199,10 +217,10 @@ def _is_users(frame: FrameType) -> bool:
     return places.owner_of(frame.f_code.co_filename) is places.Owner.USER
 
 
-def _run(function: Callable[[], object], observer: _Observer) -> None:
+def _run(function: Callable[[], object], observer: _Observer) -> object:
     try:
-        function()
-    finally:  # after an error, the traceback still holds the function's variables here
+        return function()
+    finally:  # the result, or after an error the traceback, still holds the graph here
         observer.safely(observer.close, None)
 
 

@@ -11,9 +11,7 @@ import torch
 
 from backward_twice.capture.private import sequence_of
 
-# torch 2.13 and 2.14 free a node that Python has touched by recursion, and crash when one path
-# holds more than about 40,000 such nodes.
-MAX_DEPTH = 20_000
+MAX_DEPTH = 20_000  # half of what torch can free once Python has touched it: see `release`
 MAX_NODES = 100_000
 SMALL_GRAPH = 3_000
 
@@ -76,8 +74,11 @@ def is_leaf(node: Any) -> bool:
     return type(node).__name__ == "AccumulateGrad"
 
 
-def nodes_that_run(found: Walk, inputs: Sequence[Any]) -> Iterable[Any]:
-    """With `inputs`, backward runs only the nodes on a path to one of them."""
+def nodes_that_run(found: Walk, inputs: Sequence[Any], accumulates: bool = False) -> Iterable[Any]:
+    """With `inputs`, only the nodes on a path to one of them run.
+
+    `backward`, which accumulates, also runs the inputs' own nodes; `autograd.grad` does not.
+    """
     if not inputs:
         return found.edges
     consumers: dict[Any, list[Any]] = {}
@@ -87,7 +88,7 @@ def nodes_that_run(found: Walk, inputs: Sequence[Any]) -> Iterable[Any]:
     wanted = {id(each) for each in inputs}
     pending = [node for node, _ in root_edges(inputs)]
     pending += [node for node in found.edges if is_leaf(node) and id(node.variable) in wanted]
-    running: dict[Any, None] = {}
+    running = dict.fromkeys(node for node in pending if accumulates and node in found.edges)
     while pending:
         for consumer in consumers.get(pending.pop(), ()):
             if consumer not in running:

@@ -11,7 +11,7 @@ from backward_twice.capture.recorder import Recorder
 from backward_twice.capture.running import Function, Setup, attempt, bind, build, seeded
 from backward_twice.views import figures, text
 from backward_twice.views.display import Snippet
-from backward_twice.views.layout import run_graphviz
+from backward_twice.views.layout import MissingToolError, run_graphviz
 from backward_twice.views.picture import Picture, scrolling
 
 
@@ -30,7 +30,10 @@ def show_dot(dot: Any) -> Snippet:
     # torchviz names nodes by their addresses, which differ on each run.
     source = re.sub(r"\b\d{8,}\b", lambda m: str(ids.setdefault(m[0], next(numbers))), dot.source)
     source = re.sub(r'graph \[size="[^"]*"\]', "graph [ranksep=0.22]", source)
-    svg = run_graphviz(source, "svg")
+    try:
+        svg = run_graphviz(source, "svg")
+    except MissingToolError as error:
+        return Snippet(str(error), text.styled(f"<p>{text.prose(str(error))}</p>"))
     labels = (" ".join(each.split()) for each in re.findall(r'label="?([^"\]]+)', source))
     described = "torchviz's graph: " + ", ".join(
         each.removesuffix(" fillcolor=") for each in labels

@@ -154,7 +154,8 @@ class CardWriter:
     def _fold(self, box: Box, nodes: list[Node]) -> Card:
         ops = [op for op, _ in Counter(node.op for node in nodes).most_common()]
         states = Counter(saved.state for node in nodes for saved in node.saved)
-        rows = [Row("note", text.shorten(", ".join(ops[:3]), 28) + (", …" if ops[3:] else ""))]
+        fit = next((n for n in (3, 2) if len(", ".join(ops[:n])) <= 28), 1)
+        rows = [Row("note", text.shorten(", ".join(ops[:fit]), 28) + (", …" if ops[fit:] else ""))]
         leaves = [self.moment.nodes[each] for each in box.leaves if each in self.moment.nodes]
         if leaves:
             rows.append(Row("leaf", text.shorten(_family_name(leaves), MAX_NAME)))
@@ -167,6 +168,8 @@ class CardWriter:
         title = text.count(len(nodes), "node")
         if box.repeats > 1 and len(nodes) == len(box.nodes):
             title = f"{box.repeats:,} × {text.count(len(nodes) // box.repeats, 'node')}"
+        elif box.modules and len(nodes) == len(box.nodes):
+            title = text.count(box.modules, "module")
         aside = line_label(lines[0], self.home) + (" …" if lines[1:] else "")
         style = "op fold spent" if states["freed"] else "op fold"
         return Card(style, title, aside, (*rows, *self._name_rows(nodes[-1])), ", ".join(ops))

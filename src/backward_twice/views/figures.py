@@ -124,6 +124,8 @@ def _state_caption(graph: Graph) -> str:
     holding = f"The graph holds {text.size(held)} of saved tensors."
     if not held and _has_state(graph, "held"):
         holding = "The graph has saved only its own leaves."
+    elif not held and _has_state(graph, "packed"):
+        holding = "Its saved tensors are packed, so their size is not known."
     if _has_state(graph, "freed"):
         if _has_state(graph, "held", "changed", "packed"):
             return f"{holding} Others have been freed."

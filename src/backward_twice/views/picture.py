@@ -88,13 +88,10 @@ class Picture(Shown):
         self._notes = notes
 
     def __str__(self) -> str:
-        lines = [
-            f"{panel.title}. {panel.caption}\n  {panel.scene.describe(panel.moment)}"
-            for panel in self._panels
-        ]
-        return "\n".join(
-            text.printable(line) for line in "\n".join([*lines, *self._notes]).split("\n")
-        )
+        lines = []
+        for panel in self._panels:
+            lines += [f"{panel.title}. {panel.caption}", f"  {panel.scene.describe(panel.moment)}"]
+        return "\n".join(map(text.printable, [*lines, *self._notes]))
 
     def figure(self) -> str:
         try:

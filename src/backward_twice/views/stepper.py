@@ -211,7 +211,9 @@ def _changes(before: dict[int, Node], event: Event) -> list[str]:
     if made := new - old - before.keys():
         who = "Setup has made" if event.kind == "setup" else "The forward pass adds"
         said.append(f"{who} {text.count(len(made), 'node')}.")
-    if event.kind == "backward":
+    if event.failed:
+        said.append("Backward raises, and the function catches the error.")
+    elif event.kind == "backward":
         ran = [after[each] for each in event.ran & new]
         is_freeing = any(node.is_freed for node in ran)
         effect = "frees their saved tensors" if is_freeing else "frees nothing"

@@ -1,0 +1,91 @@
+"""The held and freed marks, against what autograd really does on random graphs."""
+
+import contextlib
+
+import pytest
+import torch
+
+from backward_twice.capture.recorder import failure_of
+from backward_twice.capture.snapshot import read_graph
+from backward_twice.capture.stamps import stamp_of
+from tests.library.helpers import leaf, states, watching
+from tests.library.programs import Program, live_nodes
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, watching])
+def test_marks_predict_whether_backward_raises(context):
+    outcomes = []
+    for seed in range(100):
+        program = Program(seed)
+        with context():
+            for _ in range(4):
+                with contextlib.suppress(RuntimeError):
+                    program.backward(program.grow())
+                loss = program.grow()
+                marks = states(loss)
+                assert "unknown" not in marks
+                try:
+                    loss.backward(retain_graph=True)
+                    raised = False
+                except RuntimeError as error:
+                    assert "second time" in str(error)
+                    raised = True
+                assert raised == ("freed" in marks), f"seed {seed}"
+                outcomes.append(raised)
+    assert 0.1 < sum(outcomes) / len(outcomes) < 0.9
+
+
+def note_start(node, begun):
+    node_id = stamp_of(node).id
+    return node.register_prehook(lambda _: begun.append(node_id))
+
+
+def test_the_marked_node_is_the_one_that_raises():
+    failures = 0
+    for seed in range(100):
+        program = Program(seed)
+        with watching():
+            for _ in range(6):
+                loss, begun = program.grow(), []
+                hooks = [note_start(node, begun) for node in live_nodes(loss)]
+                try:
+                    program.backward(loss)
+                except RuntimeError as error:
+                    failures += 1
+                    failure = failure_of(error)
+                    assert failure.raiser == begun[-1], f"seed {seed}"
+                    assert failure.graph.by_id[failure.raiser].freed_by, f"seed {seed}"
+                for hook in hooks:
+                    hook.remove()
+    assert failures > 100
+
+
+def test_a_freed_tensor_keeps_the_shape_that_was_read_before():
+    loss = leaf(2, 5).tanh().sum()
+    read_graph([loss])
+    loss.backward()
+    (saved,) = (saved for node in read_graph([loss]).nodes for saved in node.saved)
+    assert (saved.state, saved.shape, saved.nbytes) == ("freed", (2, 5), 40)
+
+
+def test_a_tensor_edited_in_place_is_marked_changed():
+    result = leaf().exp()
+    loss = result.sum()
+    result.add_(1)
+    assert states(loss) == ["changed"]
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        loss.backward()
+
+
+def test_nodes_that_hide_their_tensors_are_marked_unknown():
+    base = leaf().clone()
+    base[:2].sin_()
+    assert states(base) == ["unknown"]
+
+
+def test_offloaded_tensors_are_not_unpacked():
+    unpacked = []
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, unpacked.append):
+        loss = leaf().sin().sum()
+    assert states(loss) == ["packed"]
+    assert unpacked == []
