@@ -6,12 +6,12 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from backward_twice import __version__
 from backward_twice.adapters import doctor, script
-from backward_twice.adapters.explaining import evidence_of, report_on
+from backward_twice.adapters.explaining import evidence_of, fault_note, report_on
 from backward_twice.capture.watcher import Watcher
 from backward_twice.views import text
 from backward_twice.views.report import Report
@@ -86,18 +86,25 @@ def _writable(path: Path, script_path: str) -> Path:
 
 
 def _write(report: Report, output: Path | None) -> None:
+    if output is None:
+        return
     try:
-        if output:
-            output.write_text(report.to_json() + "\n", encoding="utf-8")
+        content = report.to_json()
+    except Exception as fault:  # whoever waits for the file still gets one
+        content = Report([], [fault_note(fault)]).to_json()
+    try:
+        output.write_text(content + "\n", encoding="utf-8")
     except OSError as error:
         print(f"backward-twice: cannot write {output}: {error.strerror}", file=sys.stderr)
 
 
-def _run(run: Callable[[], None], watcher: Watcher | None, output: Path | None) -> int:
+def _run(run: script.Run, watcher: Watcher | None, output: Path | None) -> int:
     process, error = os.getpid(), None
     try:
         with watcher or contextlib.nullcontext():
-            run()
+            variables = run()
+        if watcher:
+            watcher.safely(watcher.note_end, variables)
     except BaseException as raised:
         if os.getpid() != process:  # a child that the script forked
             raise

@@ -32,7 +32,7 @@ def _last_value_identity() -> tuple[int, int]:
     return id(_last_value()), id(getattr(sys, "last_traceback", None))
 
 
-def _fault_note(fault: Exception) -> str:
+def fault_note(fault: Exception) -> str:
     return f"backward_twice could not explain this, because of a fault of its own: {fault!r}"
 
 
@@ -42,14 +42,14 @@ def evidence_of(error: BaseException | None, watcher: Watcher | None = None) -> 
     try:
         return gather(error, watcher or (listener if isinstance(listener, Watcher) else None))
     except Exception as fault:
-        return Evidence(notes=(_fault_note(fault),))
+        return Evidence(notes=(fault_note(fault),))
 
 
 def report_on(evidence: Evidence, *notes: str) -> Report:
     try:
         findings = diagnose(evidence)
     except Exception as fault:
-        return Report([], [_fault_note(fault)])
+        return Report([], [fault_note(fault)])
     failure = evidence.crash.failure if evidence.crash else None
     return Report(findings, evidence.notes or (() if findings else notes), failure)
 

@@ -11,15 +11,18 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from typing import Any
 
 from backward_twice.capture import places
+
+Run = Callable[[], dict[str, Any]]  # returns the global variables that the program leaves
 
 
 class UsageError(Exception):
     """Something that the user must mend before anything can run."""
 
 
-def prepare_script(path: str, arguments: list[str]) -> Callable[[], None]:
+def prepare_script(path: str, arguments: list[str]) -> Run:
     """Raises `UsageError` or `SyntaxError` at once, and otherwise returns what runs the script."""
     file = os.path.abspath(path)
     try:
@@ -31,7 +34,7 @@ def prepare_script(path: str, arguments: list[str]) -> Callable[[], None]:
         raise UsageError(f"{path} is not Python source: {error}") from None
     places.claim(file)
 
-    def run() -> None:
+    def run() -> dict[str, Any]:
         main = types.ModuleType("__main__")
         loader = importlib.machinery.SourceFileLoader("__main__", file)
         vars(main).update(__file__=file, __cached__=None, __builtins__=builtins, __loader__=loader)
@@ -39,11 +42,12 @@ def prepare_script(path: str, arguments: list[str]) -> Callable[[], None]:
         sys.argv = [path, *arguments]
         sys.path[0] = os.path.dirname(os.path.realpath(file))
         exec(code, vars(main))
+        return vars(main)
 
     return run
 
 
-def prepare_module(name: str, arguments: list[str]) -> Callable[[], None]:
+def prepare_module(name: str, arguments: list[str]) -> Run:
     sys.path[0] = os.getcwd()
     try:
         # Only the top level: finding a submodule would run its package before the recording starts.
@@ -55,9 +59,9 @@ def prepare_module(name: str, arguments: list[str]) -> Callable[[], None]:
     if spec.origin and spec.submodule_search_locations is None:
         places.claim(spec.origin)
 
-    def run() -> None:
+    def run() -> dict[str, Any]:
         sys.argv = [name, *arguments]
-        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        return runpy.run_module(name, run_name="__main__", alter_sys=True)
 
     return run
 

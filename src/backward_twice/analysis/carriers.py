@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from backward_twice.capture.data import Call, Edge, Graph, Node
+from backward_twice.capture.data import Call, Edge, Graph, Node, Site
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,36 @@ def split_graph(graph: Graph, call: Call | None, raiser: int | None) -> Split:
         if not any(root.node in older for root in graph.roots):
             old |= graph.under(*older)
     old = _extend_to_names(graph, old, stale)
+    if freed_by is not None and call is not None and call.site.stack == freed_by.site.stack:
+        old = _extend_past_backward(graph, old, stale, call.site)
     carriers = _crossings(graph, old, stale)
     leads_to_raiser = above(graph, {raiser}) if raiser is not None else stale
     carriers.sort(key=lambda each: (not each.names, each.node.id not in leads_to_raiser))
     return Split(frozenset(old), tuple(carriers), freed_by)
+
+
+def _is_below(site: Site | None, call: Site) -> bool:
+    """Does this site stand after the call, in the function where their stacks part?"""
+    for here, there in zip(
+        reversed(site.stack if site else ()), reversed(call.stack), strict=False
+    ):
+        if here != there:
+            return (here.file, here.function) == (
+                there.file,
+                there.function,
+            ) and here.line > there.line
+    return False
+
+
+def _extend_past_backward(graph: Graph, old: set[int], stale: set[int], call: Site) -> set[int]:
+    """What an iteration computes after its backward is old too, and may be the state itself."""
+    late = [node.id for node in graph.nodes if node.id in stale and _is_below(node.site, call)]
+    wider = old | graph.under(*late)
+    before, after = (
+        {each.names[0] for each in _crossings(graph, part, stale) if each.names}
+        for part in (old, wider)
+    )
+    return wider if after - before else old
 
 
 def _crossings(graph: Graph, old: set[int], stale: set[int]) -> list[Carrier]:

@@ -1,14 +1,18 @@
-"""From a situation to its likely cause, its fixes, and the verdict on `retain_graph=True`."""
+"""From a situation to its likely cause and its fixes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from backward_twice.analysis.findings import Finding, Fix, Mark, Retain, at, marks, quoted
+from backward_twice.analysis.findings import Fix
 from backward_twice.analysis.fixes import Fixes
-from backward_twice.analysis.program import Program, last_name
+from backward_twice.analysis.program import is_attribute, last_name
 from backward_twice.analysis.situation import Situation, Timing
+
+# Operations that compare a value with another, or weigh another by it.
+_COMPARING = frozenset({"Sub", "Rsub", "Mul", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss"})
+_AS_DATA = "is used as data, but still has the graph of the model that made it"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,9 @@ def _nested(situation: Situation, fix: Fixes) -> Cause | None:
             "has a graph that a backward inside a custom backward frees, and that is needed again"
         )
         return Cause("nested_backward", story, (fix.retain(), fix.recompute()))
-    if situation.crash.call_kind == "backward" and not (situation.stepped or situation.changed):
+    if situation.crash.call_kind == "backward" and not (
+        situation.is_recorded and (situation.stepped or situation.changed)
+    ):
         story = (
             "comes from outside a reentrant checkpoint, whose own backward runs through its graph"
         )
@@ -61,16 +67,27 @@ def _running_total(situation: Situation, fix: Fixes) -> Cause | None:
 def _carried_state(situation: Situation, fix: Fixes) -> Cause | None:
     if situation.timing is not Timing.EACH_ITERATION:
         return None
-    stores = fix.program.assignments(fix.plain) if situation.names else []
-    # A statistic is kept on an object and never passed in; a recurrent state may be worth training through.
-    is_kept_on_object = any("." in each.target and each.reads_itself for each in stores)
-    others = (fix.as_data(), fix.one_backward_for_many_iterations())
     story = "carries an earlier iteration's graph into this one"
-    return Cause(
-        "carried_state",
-        story,
-        (fix.detach_state(), *(others if is_kept_on_object else others[::-1])),
-    )
+    if fix.filled and situation.is_untrained:
+        return Cause("constant_with_graph", _AS_DATA, (fix.no_grad(), fix.append_detached()))
+    if fix.filled:
+        # Detaching what is appended would also cut this iteration's entries from its loss.
+        ranked = (
+            fix.empty_list(),
+            fix.append_detached("If nothing should train through the entries"),
+        )
+        if situation.is_recorded and not situation.has_new_entries:
+            ranked = (fix.append_detached(), fix.empty_list())
+        return Cause("carried_state", story, ranked)
+    detach, longer = fix.detach_state(), fix.one_backward_for_many_iterations()
+    # A state that a model takes and returns is no statistic: the loss may train through it.
+    updates = [each for each in fix.stores if each.reads_itself]
+    if not fix.stores or (
+        updates
+        and not any(e.is_arithmetic or e.is_in_place or is_attribute(e.target) for e in updates)
+    ):
+        return Cause("carried_state", story, (detach, longer))
+    return Cause("carried_state", story, (detach, fix.as_statistic(), longer))
 
 
 def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
@@ -78,7 +95,10 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     both_grad = situation.freed_by_grad and situation.crash.call_kind == "grad"
     if both_grad and not is_stale and (situation.is_whole_loss or not situation.new_leaves):
         story = "comes from one forward pass, of which you take several gradients"
-        return Cause("repeated_grad_one_forward", story, (fix.retain(), fix.create_graph()))
+        ranked = (fix.retain(), fix.create_graph())
+        return Cause(
+            "repeated_grad_one_forward", story, ranked[::-1] if situation.owners else ranked
+        )
     if situation.freed_by_grad and not situation.is_same_line and not is_stale:
         story = "has a graph that an `autograd.grad` call freed, and a later call still needs"
         unneeded = fix.retain("If that gradient is only read, and not trained through")
@@ -88,7 +108,8 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     if situation.timing is Timing.SAME_ITERATION and not situation.is_same_line:
         story = "is given to backward twice, with no new forward pass between"
         apart = fix.recompute() if is_stale else fix.retain("If you want both gradients")
-        return Cause("duplicate_backward", story, (fix.drop_one_call(), apart, fix.sum_losses()))
+        others = () if situation.crash.site.library else (apart, fix.sum_losses())
+        return Cause("duplicate_backward", story, (fix.drop_one_call(), *others))
     if is_stale or not fix.program.loops_around(situation.crash.site):
         story = "comes from a forward pass that ran once, while backward runs again"
         return Cause(
@@ -135,16 +156,13 @@ def _steps_after_loop(situation: Situation, fix: Fixes) -> bool:
     if not loops or any(each in situation.stepped for each in situation.owners):
         return False
     names = {last_name(each.name) for each in situation.owners if each.name}
-    blocks = filter(None, (fix.program.function_of(place) for place in site.stack))
-    steps = [
-        place
-        for block in blocks
-        for on, place in fix.program.calls(block, "step")
-        if last_name(on) in names
-    ]
-    after = [
-        each for each in steps if each.file == loops[0].file and each.line > loops[0].last_line
-    ]
+    steps, after = [], []
+    for caller in site.stack:
+        block = fix.program.function_of(caller)
+        calls = fix.program.calls(block, "step") if block else []
+        own = [at for on, at in calls if last_name(on) in names and at.function == caller.function]
+        steps += own
+        after += [each for each in own if each.line > caller.line]
     return bool(after) and not any(map(loops[0].holds, steps))
 
 
@@ -160,27 +178,43 @@ def _made_once(situation: Situation, fix: Fixes) -> Cause:
     )
     # With no other leaf in sight, the old ones are what this loop is after.
     trains_here = trains_here or not situation.new_leaves or not situation.crash.optimizers
+    # A teacher or a target network changes too, as a moving average, and is not trained.
+    is_averaged = situation.is_untrained and all(
+        n.leaf and n.leaf.is_parameter for n in situation.changed
+    )
+    trains_here = trains_here and not is_averaged
     if situation.timing is Timing.ON_FIRST_USE:
         story = "is cached together with its graph, which the first backward freed"
         ranked = (fix.skip_cache(), fix.as_data())
         return Cause("memoized_with_graph", story, ranked if trains_here else ranked[::-1])
-    if trains_here and not situation.new_leaves and not situation.is_same_line:
+    is_prediction = any(each.endswith(("Loss", "LogSoftmax")) for each in situation.consumers)
+    if trains_here and not situation.new_leaves and (is_prediction or not situation.is_same_line):
         story = "is left over from an earlier forward pass, whose graph has been used"
         return Cause("stale_forward", story, (fix.recompute(), fix.as_data()))
+    if trains_here and _is_snapshot(situation):
+        recompute = fix.recompute(f"If it should follow {fix.source} as that trains")
+        return Cause("constant_with_graph", _AS_DATA, (fix.no_grad(), recompute))
     if trains_here:
         story = f"is computed once from {fix.source}, and every backward needs that one graph"
-        return Cause("derived_once", story, (fix.recompute(), fix.as_data(), fix.cut_and_resume()))
+        # Resuming after the loop is no use if the loop itself steps those parameters.
+        is_stepped = situation.changed or set(situation.owners) & set(situation.stepped)
+        resume = () if is_stepped else (fix.cut_and_resume(),)
+        return Cause("derived_once", story, (fix.recompute(), fix.as_data(), *resume))
     if _is_lost_parameter(situation):
         story = "is computed once from a parameter that no module and no optimizer holds"
-        register = fix.recompute(
-            "To train it, keep the `nn.Parameter` itself as the attribute, and"
-        )
-        text = register.text.replace("and, ", "and ")
-        return Cause(
-            "derived_once", story, (Fix(register.kind, text, register.cost), fix.as_data())
-        )
-    story = "is used as data, but still has the graph of the model that made it"
-    return Cause("constant_with_graph", story, (fix.no_grad(), fix.recompute_if_trained()))
+        return Cause("derived_once", story, (fix.keep_parameter(), fix.as_data()))
+    return Cause("constant_with_graph", _AS_DATA, (fix.no_grad(), fix.recompute_if_trained()))
+
+
+def _is_snapshot(situation: Situation) -> bool:
+    """A model's earlier output, set against its fresh one: a target, or an old log-probability."""
+    return (
+        len(situation.old_keys) > 1
+        and situation.old_keys <= situation.new_leaves
+        and bool(situation.consumers)
+        and situation.consumers <= _COMPARING
+        and not (situation.created and situation.created.function == "__init__")
+    )
 
 
 def _is_lost_parameter(situation: Situation) -> bool:
@@ -203,132 +237,6 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def _retain_verdict(situation: Situation, cause: Cause) -> tuple[Retain, str]:
-    home = situation.crash.site.place
-    leaf = quoted(tuple(each.name for each in situation.changed if each.name), "a leaf")
-    change = f"{at(situation.changed_at, home, 'your code')} has changed {leaf} since that graph was built"
-    if situation.saved_changed:
-        return (
-            "harmful",
-            f"{change}, and the graph had saved it. You would get an in-place error, or wrong gradients.",
-        )
-    # In these the extra gradient may be zero, or be thrown away before any step.
-    may_be_harmless = situation.may_be_overwritten or cause.name in (
-        "shared_between_losses",
-        "constant_with_graph",
-        "duplicate_backward",
-    )
-    if situation.changed and not may_be_harmless:
-        return "harmful", f"{change}, so backward would run through values that are out of date."
-    is_several = cause.name == "repeated_grad_one_forward" and situation.crash.call_kind == "grad"
-    if is_several or cause.name == "nested_backward":
-        return "needed", "these are several gradients of one forward pass."
-    was_discarded = not any(node.leaf and node.leaf.has_grad for node in situation.old_leaves)
-    if (
-        cause.name == "shared_between_losses"
-        and situation.is_recorded
-        and situation.stepped
-        and was_discarded
-        and not situation.changed
-    ):
-        return (
-            "wasteful",
-            "the first backward would still compute gradients for the shared part, which you then clear.",
-        )
-    if not situation.is_recorded and set(situation.owners) & set(situation.stepped):
-        return "unproven", "the loop steps parameters of that graph, which usually makes it wrong."
-    if cause.name in ("carried_state", "accumulated_loss", "optimized_non_leaf"):
-        return (
-            "unproven",
-            "each backward would run through all earlier iterations, so time and memory would grow.",
-        )
-    if cause.fixes[0].kind in ("retain_graph_is_right", "create_graph"):
-        return (
-            "unproven",
-            "it is right if no leaf changes between the calls, and no gradient goes into a loss.",
-        )
-    return (
-        "unproven",
-        "it may run, but repeats that part's backward each time, and is wrong once its leaves change.",
-    )
-
-
-def _marks(situation: Situation) -> dict[str, Mark]:
-    first, now = (
-        (f" in iteration {turn}" for turn in situation.turns) if situation.turns else ("", "")
-    )
-    failure = situation.crash.failure
-    verb = "first used" if "inplace" in situation.crash.message and failure else "freed"
-    return marks(
-        created=(situation.created, "made here"),
-        reused=(situation.reused, f"used again here{now}"),
-        freed=(situation.freed, f"its saved tensors are {verb} here{first}"),
-        changed=(situation.changed_at, "leaves under it are changed here"),
-        failed=(situation.crash.site.place, f"backward needs them here{now}, and raises"),
-    )
-
-
-def _remarks(situation: Situation, kind: str) -> tuple[str, ...]:
-    remarks = []
-    home, created, library = situation.crash.site.place, situation.created, situation.library
-    if not situation.is_recorded:
-        others = ", ".join(f"`{name}`" for name in situation.names[1:])
-        remarks.append(
-            "This is a guess from the source and the variables, since the graph was not recorded."
-            + (f" Other suspects: {others}." if others else "")
-            + " To be certain, run all of it again under `bt.watch()` or `backward-twice run`."
-        )
-    if library:
-        remarks.append(
-            f"The tensor is made inside a library: {library.label}, line {library.line}."
-        )
-    if kind == "inplace_version":
-        remarks.append(
-            "The in-place error is the second-backward error in disguise: after the fix, drop `retain_graph=True`."
-        )
-    elif situation.crash.retains:
-        remarks.append(
-            "The failing call retains its graph, but too late: the flag concerns the call that freed it."
-        )
-    if created and home and created.file != home.file and created.label.startswith("cell "):
-        remarks.append(
-            f"After the fix, run {created.label} again: the old tensor lives on until you do."
-        )
-    elif (
-        created is None
-        and home
-        and home.label.startswith("cell ")
-        and situation.timing is Timing.BEFORE_LOOP
-    ):
-        remarks.append(
-            "After the fix, run the cell that made it again: the old tensor lives on until you do."
-        )
-    return tuple(remarks)
-
-
-def explain_reuse(situation: Situation, program: Program, kind: str) -> Finding:
-    fix = Fixes(situation, program)
-    cause = next(filter(None, (rule(situation, fix) for rule in RULES)), None) or _made_once(
-        situation, fix
-    )
-    verdict, reason = _retain_verdict(situation, cause)
-    if kind == "inplace_version":
-        verdict, reason = (
-            "harmful",
-            "it let backward reach an old graph, whose saved tensors have changed since.",
-        )
-    subject = quoted(situation.names, "A tensor" if situation.is_recorded else "a tensor")
-    return Finding(
-        kind=kind,
-        cause=cause.name,
-        headline=f"{'' if situation.is_recorded else 'Most likely, '}{subject} {cause.story}.",
-        carried_by=situation.names,
-        marks=_marks(situation),
-        fixes=tuple(
-            f for f in cause.fixes if verdict != "harmful" or f.kind != "retain_graph_is_right"
-        ),
-        retain_graph=verdict,
-        retain_reason=reason,
-        is_certain=situation.is_recorded,
-        remarks=_remarks(situation, kind),
-    )
+def likely_cause(situation: Situation, fix: Fixes) -> Cause:
+    causes = (rule(situation, fix) for rule in RULES)
+    return next(filter(None, causes), None) or _made_once(situation, fix)

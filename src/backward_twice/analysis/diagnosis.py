@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from backward_twice.analysis import neighbours
-from backward_twice.analysis.causes import explain_reuse
 from backward_twice.analysis.findings import Finding, Fix, marks
 from backward_twice.analysis.program import Program
+from backward_twice.analysis.reuse import explain_reuse
 from backward_twice.analysis.situation import Timing, recorded_situation
 from backward_twice.analysis.suspects import guessed_situation
 from backward_twice.capture.crash import IN_PLACE, NO_GRAPH, SECOND_TIME

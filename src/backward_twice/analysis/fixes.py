@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable
 
 from backward_twice.analysis.findings import Fix, at, quoted
-from backward_twice.analysis.program import Program
+from backward_twice.analysis.program import Program, first_name, is_attribute
 from backward_twice.analysis.situation import Situation
+from backward_twice.capture.data import Place
+
+_EDGE = "Gradients then stop at the edge of each iteration."
 
 
 class Fixes:
@@ -17,44 +22,91 @@ class Fixes:
         self.plain = situation.names[0] if situation.names else "tensor"
         self.created = at(situation.created, home, "the line that makes it")
         self.reused = at(situation.reused, home, "the line that uses it again")
-        self.freed = at(situation.freed, home, "the earlier backward call")
-        self.failed = at(home, home, "the failing call")
-        owners = dict.fromkeys(
-            (leaf.name or "").rpartition(".")[0] or leaf.name for leaf in situation.old_leaves
+        freed, failed = situation.callers or (situation.freed, home)
+        self.freed = at(
+            freed or (home if situation.is_same_line else None), home, "the earlier backward call"
         )
-        sources = [each for each in owners if each]
-        roots = {re.split(r"[.\[]", each)[0] for each in sources}
-        self.source = quoted(
-            tuple(sources if len(sources) == 1 or len(roots) > 1 else roots), "what made it"
+        self.failed = at(failed, home, "the failing call")
+        self.source = _source([leaf.name for leaf in situation.old_leaves if leaf.name])
+        self.filled = program.filled_list(self.plain) if situation.names else None
+        stores = program.assignments(self.plain) if situation.names else []
+        self.stores = [each for each in stores if each.place.function != "__init__"]
+        self.hook = next((s.place for s in self.stores if program.is_forward_hook(s.place)), None)
+        if self.filled:
+            self.name = "the value"
+
+    def _end_of_iteration(self) -> str | None:
+        """The line after which an iteration is done with its state; None if a library loops."""
+        site, created = self.situation.crash.site, self.situation.created
+        loops = self.program.loops_around(site)
+        if not loops or (site.library and not self._makes_in(loops[0].holds)):
+            return None
+        call = next(each for each in site.stack if loops[0].holds(each))
+        is_later = created and loops[0].holds(created) and created.line > call.line
+        return at(created if is_later else call, self.home)
+
+    def _makes_in(self, holds: Callable[[Place], bool]) -> bool:
+        """Does the loop run the forward pass on one line, and a library's backward on another?"""
+        graph, site = self.situation.crash.graph, self.situation.crash.site
+        stacks = (node.site.stack for node in (graph.nodes if graph else ()) if node.site)
+        return not self.situation.is_recorded or any(
+            holds(place) and place not in site.stack for stack in stacks for place in stack
         )
 
+    def _and_companions(self, verb: str) -> str:
+        others = [f"`{each}`" for each in self.situation.companions]
+        listed = ", ".join(others[:4]) + (f" and {len(others) - 4} more" if others[4:] else "")
+        return f" {verb} {listed}." if others else ""
+
     def detach_state(self) -> Fix:
-        path = self.plain
-        stores = [
-            each for each in self.program.assignments(path) if each.place.function != "__init__"
-        ]
-        cost = "Gradients then stop at the edge of each iteration."
-        if stores and stores[-1].is_in_place and stores[-1].place.source.count("append"):
-            where = at(stores[-1].place, self.home)
-            return Fix(
-                "detach_carried_state", f"On {where}, append a `.detach()` of the value.", cost
-            )
-        if match := re.fullmatch(r"(\w+)\[-?\d+\]", path):
-            code = f"{match[1]} = [each.detach() for each in {match[1]}]"
-        elif re.search(r"\[-?\d+\]$", path):
-            container = path.rpartition("[")[0]
-            code = f"{container} = [each.detach() for each in {container}]"
+        path, end = self.plain, self._end_of_iteration()
+        # Inside a library's loop only the user's own step is there to edit, with its own names.
+        if end is None and self.stores and "[" not in path.rpartition(".")[2]:
+            path = self.stores[-1].target
+        where = (
+            f"In the loop, after {end},"
+            if end
+            else "In each training step, once its loss is computed,"
+        )
+        if entry := re.fullmatch(r"(.*)\[-?\d+\]", path):
+            action = f"add `{entry[1]} = [each.detach() for each in {entry[1]}]`"
+        elif not self.situation.names:
+            action = f"detach the state that {self.created} makes"
+        elif (
+            is_attribute(path)
+            and not self.stores
+            and self.program.assignments(first_name(path))[1:]
+        ):
+            action = f"replace `{path}` with `{path}.detach()`, in a new `{first_name(path)}` if that is read-only"
         else:
-            code = f"{path} = {path}.detach()"
-        after = self.freed if self.situation.freed else self.failed
-        text = f"In the loop, after {after}, add `{code}`."
-        if len(self.situation.names) > 1 and self.situation.is_recorded:
-            text += " Do the same for any other state that is carried with it."
+            action = f"add `{path} = {path}.detach()`"
+        text = f"{where} {action}.{self._and_companions('Do the same for')}"
         return Fix(
             "detach_carried_state",
             f"{text} If it should start afresh each time, reset it instead.",
-            cost,
+            _EDGE,
         )
+
+    def append_detached(self, condition: str = "") -> Fix:
+        where = at(self.filled[1].place if self.filled else None, self.home)
+        text = _sentence(condition, f"store a `.detach()` of the value on {where}.")
+        return Fix("detach_carried_state", text, "No gradient then flows through any entry.")
+
+    def empty_list(self) -> Fix:
+        name, end = self.filled[0] if self.filled else self.plain, self._end_of_iteration()
+        text = (
+            f"Empty the list after {end or 'each backward'}: `{name}.clear()`. "
+            "If you still need the old entries, replace each with its `.detach()` there."
+        )
+        return Fix("detach_carried_state", text, _EDGE)
+
+    def as_statistic(self) -> Fix:
+        where = at(self.stores[-1].place, self.home) if self.stores else self.created
+        text = (
+            f"If {self.name} is only data, such as a running average, and no loss should train "
+            f"through it, detach the value that {where} stores in it."
+        )
+        return Fix("no_grad_or_detach_constant", text, _gets_no_gradient(self.source))
 
     def one_backward_for_many_iterations(self) -> Fix:
         text = (
@@ -75,23 +127,53 @@ class Fixes:
         text = f"If you want the gradient of the whole total, call backward once, after the last addition to {self.name}."
         return Fix("sum_losses", text, "All the forward passes stay in memory until then.")
 
+    def _is_only_stored(self) -> bool:
+        """`no_grad` does nothing for a line that passes on a tensor made elsewhere."""
+        created = self.situation.created
+        if created is None or self.situation.is_recorded:
+            return False
+        is_appended = self.filled is not None and self.filled[1].place == created
+        return is_appended or is_attribute(self.plain) or "(" not in created.source
+
     def no_grad(self, condition: str = "") -> Fix:
-        action = f"run {self.created} under `with torch.no_grad():`, or detach {self.name} there."
-        text = f"{condition}, {action}" if condition else action[0].upper() + action[1:]
-        return Fix(
-            "no_grad_or_detach_constant",
-            text,
-            f"{_capital(self.source)} gets no gradient through it.",
-        )
+        if self.hook or self._is_only_stored():
+            where = at(self.hook, self.home, self.created)
+            action = f"detach the value that {where} stores, or compute it under `with torch.no_grad():`."
+        else:
+            action = (
+                f"run {self.created} under `with torch.no_grad():`, or detach {self.name} there."
+            )
+        text = _sentence(condition, action)
+        if not self.filled:
+            text += self._and_companions("Do the same for")
+        return Fix("no_grad_or_detach_constant", text, _gets_no_gradient(self.source))
 
     def as_data(self) -> Fix:
         return self.no_grad(f"If {self.name} is only data, such as a target or a statistic")
 
     def recompute(self, condition: str = "") -> Fix:
-        before = self.reused if self.situation.reused else self.failed
-        action = f"compute {self.name} afresh for each backward: move the work of {self.created} to just before {before}."
-        text = f"{condition}, {action}" if condition else action[0].upper() + action[1:]
+        before = self.reused if self.situation.reused else "the forward pass that uses it"
+        if self.hook:
+            action = (
+                f"make the hook on {at(self.hook, self.home)} store {self.name} again for each backward: "
+                "it must still be registered, and its module must run each time."
+            )
+        else:
+            action = (
+                f"compute {self.name} afresh for each backward: move {self.created}, and any earlier work "
+                f"that leads to it from {self.source if self.source != _UNKNOWN else 'a leaf'}, to just before {before}."
+            )
+        text = _sentence(condition, action)
         return Fix("recompute_in_loop", text, "That part of the forward pass runs every time.")
+
+    def keep_parameter(self) -> Fix:
+        text = (
+            f"On {self.created}, keep the `nn.Parameter` itself as the attribute. "
+            "Do the rest of that line's work in each forward pass."
+        )
+        return Fix(
+            "recompute_in_loop", text, "That work is repeated, and the parameter now trains."
+        )
 
     def recompute_if_trained(self) -> Fix:
         return self.recompute(
@@ -99,7 +181,10 @@ class Fixes:
         )
 
     def skip_cache(self) -> Fix:
-        text = f"While {self.source} trains, do not reuse {self.name}: run {self.created} in every forward pass."
+        if cache := self.situation.cache:
+            text = f"Remove the decorator on {at(cache, self.home)}, or clear that cache after each backward."
+        else:
+            text = f"While training, do not reuse {self.name}: compute it again in every forward pass ({self.created})."
         return Fix("recompute_in_loop", text, "The cache then saves time only in evaluation.")
 
     def cut_and_resume(self) -> Fix:
@@ -121,19 +206,20 @@ class Fixes:
             f"Only {self.name} is optimized, not what first made it.",
         )
 
+    def _in_loss(self, use: Place | None, call: str) -> str:
+        line = at(use, self.home, call)
+        return f"in the loss of {call}" if line == call else f"on {line}, for the loss of {call}"
+
     def detach_for_other_model(self) -> Fix:
         situation = self.situation
         owners_stepped = any(each in situation.stepped for each in situation.owners)
         if owners_stepped or situation.changed:
-            where = f"in the loss of {self.failed}" + (
-                f" ({self.reused})" if situation.reused else ""
-            )
+            where = self._in_loss(situation.reused, self.failed)
         elif situation.stepped and situation.owners:
-            use = situation.earlier_use
-            where = f"in the loss of {self.freed}" + (f" ({at(use, self.home)})" if use else "")
+            where = self._in_loss(situation.earlier_use, self.freed)
         else:
             where = f"in each loss that should not train {self.source}"
-        text = f"Use `{self.plain}.detach()` {where}."
+        text = f"Use `{self.plain}.detach()` {where}.{self._and_companions('Do the same for')}"
         return Fix(
             "detach_for_other_model", text, f"That loss then sends no gradient to {self.source}."
         )
@@ -145,18 +231,12 @@ class Fixes:
             else f"the losses of {self.freed} and {self.failed}"
         )
         action = f"add {calls}, call backward once on the sum, and step after that."
-        text = f"{condition}, {action}" if condition else action[0].upper() + action[1:]
+        text = _sentence(condition, action)
         return Fix("sum_losses", text, "Every parameter gets the gradient of the sum, in one step.")
 
     def retain(self, condition: str = "") -> Fix:
-        which = (
-            ", in every call but the last" if self.situation.is_same_line else ", the earlier call"
-        )
-        where = (
-            self.freed if self.situation.freed or not self.situation.is_same_line else self.failed
-        )
-        action = f"pass `retain_graph=True` on {where}{which}."
-        text = f"{condition}, {action}" if condition else action[0].upper() + action[1:]
+        which = ", in every call but the last" if self.situation.is_same_line else ""
+        text = _sentence(condition, f"pass `retain_graph=True` on {self.freed}{which}.")
         return Fix("retain_graph_is_right", text, "The saved tensors stay in memory for longer.")
 
     def create_graph(self) -> Fix:
@@ -166,7 +246,9 @@ class Fixes:
         return Fix("create_graph", text, "The backward pass is recorded too, which takes memory.")
 
     def drop_one_call(self) -> Fix:
-        text = f"Call backward once for each forward pass: remove the call on {self.freed} or on {self.failed}."
+        text = f"Call backward once for each forward pass: remove either {self.freed} or {self.failed}."
+        if self.situation.crash.site.library:
+            text = f"Remove the backward on {self.freed}: the library calls backward on this loss itself."
         return Fix(
             "remove_duplicate_backward", text, "Nothing, unless the loss was meant to count twice."
         )
@@ -176,6 +258,26 @@ class Fixes:
         return Fix(
             "non_reentrant_checkpoint", text, "Nothing: the gradients are those of the plain model."
         )
+
+
+_UNKNOWN = "what made it"
+
+
+def _source(leaves: list[str]) -> str:
+    """The smallest module that holds all these leaves, or else the first few that hold some."""
+    owners = [re.findall(r"[.\[]?[^.\[]+", name.rpartition(".")[0] or name) for name in leaves]
+    if shared := os.path.commonprefix(owners):
+        return f"`{''.join(shared)}`"
+    roots = [f"`{each}`" for each in dict.fromkeys(map(first_name, leaves))]
+    return " and ".join(roots[:2]) + (" (and more)" if roots[2:] else "") or _UNKNOWN
+
+
+def _gets_no_gradient(source: str) -> str:
+    return f"No gradient then reaches {source} through it."
+
+
+def _sentence(condition: str, action: str) -> str:
+    return f"{condition}, {action}" if condition else _capital(action)
 
 
 def _capital(text: str) -> str:

@@ -12,6 +12,17 @@ from backward_twice.capture.evidence import Crash, Cut, Symptom
 
 NO_HELP = "it has no effect on this."
 RECORD = "For the lines, run it again under `bt.watch()` or `backward-twice run`."
+_HARD_CHOICE = (
+    "a hard choice has no gradient. Give the loss the scores themselves, or pass the gradient "
+    "straight through: `x + (chosen - x).detach()`"
+)
+_INSTEAD = {
+    "detach": "remove the `.detach()` and stay in torch. Detach only for a loss that should not train that part",
+    "item": "use the tensor itself: `.item()` gives a plain number, which is only for logging",
+    "tensor": "`torch.tensor` copies the values without their graph. Use the tensors, with `torch.stack` for a list",
+    "argmax": _HARD_CHOICE,
+    "argmin": _HARD_CHOICE,
+}
 
 
 def _place(site: Site | None) -> Place | None:
@@ -67,7 +78,7 @@ def in_place(crash: Crash) -> Finding:
                 ),
                 Fix(
                     "recompute_in_loop",
-                    "Or run the forward pass again after that step.",
+                    "Run the forward pass again after that step.",
                     "One more forward pass.",
                 ),
                 Fix(
@@ -95,10 +106,13 @@ def in_place(crash: Crash) -> Finding:
 
 
 def _keep_the_graph(cut: Cut, home: Place | None) -> Fix:
-    text = (
-        f"On {at(cut.site.place, home)}, compute with the tensor itself, in differentiable torch "
-        f"operations: `{cut.operation}` passes no gradient."
+    advice = _INSTEAD.get(
+        cut.operation,
+        f"`{cut.operation}` passes no gradient. Compute with the tensor itself, in differentiable torch operations",
     )
+    if not cut.was_grad_enabled:
+        advice = "recording is switched off. Move it out of the `no_grad` block"
+    text = f"On {at(cut.site.place, home)}, {advice}."
     return Fix("keep_the_graph", text, "That part's graph stays in memory until backward.")
 
 
@@ -128,7 +142,8 @@ def no_graph(crash: Crash, program: Program) -> Finding:
             "grad_mode_off",
             f"{loss} has no graph, because recording was switched off.",
         )
-        text = f"Run the forward pass under `with torch.enable_grad():`, or outside {at(switch, home, 'the no_grad block')}."
+        off = at(switch, home, "the no_grad block")
+        text = f"Run the forward pass under `with torch.enable_grad():`, or where {off} does not apply."
         fix = Fix("enable_grad", text, "Its saved tensors then take memory.")
         lines = marks(
             created=(made, "computed here, with no graph"),
@@ -160,7 +175,7 @@ def no_graph(crash: Crash, program: Program) -> Finding:
 
 def _non_leaf(names: tuple[str, ...], made: Place | None, read: Place | None) -> Finding:
     name = quoted(names, "the tensor")
-    where = at(made, read, "the line that makes it")
+    plain, where = names[0] if names else "x", at(made, read, "the line that makes it")
     return Finding(
         kind="grad_none",
         cause="non_leaf",
@@ -173,7 +188,7 @@ def _non_leaf(names: tuple[str, ...], made: Place | None, read: Place | None) ->
         fixes=(
             Fix(
                 "make_leaf",
-                f"Make it a leaf: call `.detach().requires_grad_()` after {where}, and update it only in place, under `torch.no_grad()`.",
+                f"Make it a leaf: after {where}, add `{plain} = {plain}.detach().requires_grad_()`.",
                 "No gradient reaches what it was computed from.",
             ),
             Fix(
@@ -248,20 +263,24 @@ def _growth(symptom: Symptom, program: Program) -> Finding:
             retain_graph="harmful",
             retain_reason=f"it is what lets the graph grow: one backward ran through {symptom.count} earlier iterations.",
         )
-    if symptom.kind == "list":
+    if symptom.kind == "list" or seen is None:
         stores = [each.place for each in program.assignments(symptom.names[0]) if each.is_in_place]
         seen = stores[-1] if stores else None
     text = f"On {at(seen, seen, 'the line that stores it')}, keep `.item()` or `.detach()` of the new value."
+    story = f"keeps the graphs of finished iterations alive: at least {symptom.count} of them"
+    if symptom.kind == "unused":
+        story = "keeps many graphs alive, saved tensors and all, that no backward ever used"
+        text += " If that loop only evaluates, run all of it under `with torch.no_grad():`."
     return Finding(
         kind="memory_growth",
         cause="logged_with_graph",
-        headline=f"{name} keeps the graphs of finished iterations alive: {symptom.count} of them when this was noticed.",
+        headline=f"{name} {story}.",
         carried_by=symptom.names,
         marks=marks(
             created=(None if made == seen else made, "made here"),
             reused=(seen, "kept here, graph and all"),
         ),
-        fixes=(Fix("item_for_logging", text, "No backward can start from it; none could anyway."),),
+        fixes=(Fix("item_for_logging", text, "No backward can start from it then."),),
         retain_reason="it would keep the saved tensors of all those graphs too.",
     )
 

@@ -13,12 +13,25 @@ from backward_twice.capture.evidence import Source
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_STORING = ("append", "extend", "appendleft", "insert", "copy_", "add_")
+_APPENDING = ("append", "extend", "appendleft", "insert")
+_STORING = (*_APPENDING, "copy_", "add_")
+_CACHING = ("cache", "lru_cache", "cached_property")
+_HOOKING = re.compile(r"register_(module_)?forward_(pre_)?hook")
 
 
 def last_name(path: str) -> str:
     """`model.layers[1].mem[0]` and `self.mem` are both `mem`."""
     return re.sub(r"\[[^\]]*\]", "", path).rsplit(".", 1)[-1]
+
+
+def is_attribute(path: str) -> bool:
+    return "." in re.sub(r"\[[^\]]*\]", "", path)
+
+
+def container_of(path: str) -> str | None:
+    """`replay[3].target` and `replay[0][1]` are entries of `replay`; `net[1].mem` may be too."""
+    match = re.search(r"\[-?\d+\]", path)
+    return path[: match.start()] if match else None
 
 
 def first_name(path: str) -> str:
@@ -36,6 +49,12 @@ class Block:
     def last_line(self) -> int:
         return int(getattr(self.node, "end_lineno", 10**9))
 
+    @property
+    def variables(self) -> set[str]:
+        """Those that a `for` loop takes from its iterable."""
+        target = getattr(self.node, "target", ast.Pass())
+        return {each.id for each in ast.walk(target) if isinstance(each, ast.Name)}
+
     def holds(self, place: Place) -> bool:
         return (
             place.file == self.file
@@ -50,6 +69,8 @@ class Assignment:
     reads_itself: bool
     is_conditional: bool
     is_in_place: bool
+    is_arithmetic: bool  # as a running average is, and a call of a model is not
+    appends: bool
 
 
 class Program:
@@ -106,13 +127,13 @@ class Program:
 
     def assignments(self, path: str) -> list[Assignment]:
         """The statements that may have stored a value under this expression."""
-        wanted, is_attribute = last_name(path), "." in re.sub(r"\[[^\]]*\]", "", path)
+        wanted = last_name(path), is_attribute(path)
         found = []
         for file, tree in self._trees.items():
             for statement in ast.walk(tree):
                 for target, is_in_place in _targets(statement):
                     written = ast.unparse(target)
-                    if last_name(written) != wanted or ("." in written) != is_attribute:
+                    if (last_name(written), is_attribute(written)) != wanted:
                         continue
                     place = self.place(file, getattr(statement, "lineno", 1))
                     value = getattr(statement, "value", statement)
@@ -120,18 +141,72 @@ class Program:
                     is_conditional = any(
                         isinstance(e, ast.If) for e in self._within_function(place)
                     )
-                    if not (isinstance(value, ast.Constant) or ast.unparse(value) in ("[]", "{}")):
-                        found.append(Assignment(place, written, reads, is_conditional, is_in_place))
+                    if isinstance(value, ast.Constant) or ast.unparse(value) in ("[]", "{}"):
+                        continue
+                    is_arithmetic = isinstance(value, ast.BinOp) or isinstance(
+                        statement, ast.AugAssign
+                    )
+                    appends = (
+                        isinstance(value, ast.Call)
+                        and getattr(value.func, "attr", "") in _APPENDING
+                    )
+                    found.append(
+                        Assignment(
+                            place,
+                            written,
+                            reads,
+                            is_conditional,
+                            is_in_place,
+                            is_arithmetic,
+                            appends,
+                        )
+                    )
         return sorted(found, key=lambda each: each.place.line)
+
+    def filled_list(self, path: str) -> tuple[str, Assignment] | None:
+        """The list that this expression is an entry of, if the program appends to it."""
+        container = container_of(path)
+        stores = self.assignments(container) if container else []
+        appending = [each for each in stores if each.appends]
+        # Layers are appended too, but then the state is assigned to an attribute of one.
+        if (
+            container
+            and appending
+            and (stores == self.assignments(path) or not self.assignments(path))
+        ):
+            return container, appending[-1]
+        return None
+
+    def is_forward_hook(self, place: Place) -> bool:
+        """Is this line in a function that is registered as a forward hook?"""
+        function = self.function_of(place)
+        around = {getattr(each, "name", None) for each in self._around(place.file, place.line)}
+        for call in (each for tree in self._trees.values() for each in ast.walk(tree)):
+            if isinstance(call, ast.Call) and _HOOKING.fullmatch(getattr(call.func, "attr", "")):
+                for hook in call.args[:1]:
+                    # The hook may come from a factory, as in `save_as("conv1")`.
+                    named = hook.func if isinstance(hook, ast.Call) else hook
+                    if last_name(ast.unparse(named)) in around or (
+                        function and function.node is hook
+                    ):
+                        return True
+        return False
+
+    def cached_functions(self) -> list[tuple[Block, str, Place]]:
+        """Each function under a caching decorator, with its name and the decorator's line."""
+        return [
+            (Block(file, node), node.name, self.place(file, decorator.lineno))
+            for file, tree in self._trees.items()
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef)
+            for decorator in node.decorator_list
+            if last_name(ast.unparse(decorator).partition("(")[0]) in _CACHING
+        ]
 
     def carried_by(self, loop: Block) -> dict[str, Place]:
         """The variables that a loop reads before it assigns them, and where it reads them."""
         read: dict[str, int] = {}
-        written = {
-            each.id
-            for each in ast.walk(getattr(loop.node, "target", ast.Pass()))
-            if isinstance(each, ast.Name)
-        }
+        written = loop.variables
         carried = {}
         for statement in _statements(getattr(loop.node, "body", [])):
             names = [each for each in ast.walk(statement) if isinstance(each, ast.Name)]

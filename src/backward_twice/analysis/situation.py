@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from backward_twice.analysis.carriers import Carrier, split_graph
-from backward_twice.analysis.program import Block, Program, last_name
+from backward_twice.analysis.program import Block, Program, container_of, last_name
 from backward_twice.capture.data import Call, Failure, Graph, Node, Place, Site
 from backward_twice.capture.evidence import Crash, Edit, Optimizer
 
@@ -60,10 +60,15 @@ class Situation:
     may_be_overwritten: bool = False  # the gradient into the old graph may be zero
     changed: tuple[Node, ...] = ()  # old leaves that have changed since
     changed_at: Place | None = None
-    saved_changed: bool = False  # the old graph had saved one of those
+    saved_changed: bool = False  # the old graph had saved one, and torch would notice
     stepped: tuple[Optimizer, ...] = ()  # since the graph was freed
     earlier_use: Place | None = None  # where the first loss took the carrier
     turns: tuple[int, int] | None = None
+    companions: tuple[str, ...] = ()  # other carriers, not other names of the first
+    consumers: frozenset[str] = frozenset()  # the operations that take the carrier anew
+    callers: tuple[Place, Place] | None = None  # of a helper that makes both backward calls
+    cache: Place | None = None  # the decorator that keeps the carrier
+    has_new_entries: bool = False  # the carrier's list gives this iteration's values too
 
     @property
     def old_keys(self) -> frozenset[int]:
@@ -73,6 +78,15 @@ class Situation:
     def owners(self) -> list[Optimizer]:
         """The optimizers that train what made the carrier."""
         return [each for each in self.crash.optimizers if each.leaves & self.old_keys]
+
+    @property
+    def is_untrained(self) -> bool:
+        """An optimizer trains the new part, and none holds what made the carrier."""
+        return not self.owners and any(o.leaves & self.new_leaves for o in self.crash.optimizers)
+
+
+def consumers_of(graph: Graph, carrier: int | None) -> frozenset[str]:
+    return frozenset(n.op for n in graph.nodes if any(edge.node == carrier for edge in n.inputs))
 
 
 def leaves_of(
@@ -111,19 +125,35 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
     consumers = [graph.by_id[each] for each in carrier.consumers]
     names = _names(split.carriers)
     changed, edit = _changes(crash, old_leaves, first)
-    addresses = {leaf.leaf.address for leaf in changed if leaf.leaf}
-    old_nodes = (graph.by_id[each] for each in graph.under(node.id))
+    # Edits of `.data` change no version, and so raise no in-place error.
+    addresses = {
+        each.leaf.address
+        for each in changed
+        if each.leaf
+        and first.leaf_versions.get(each.leaf.key, each.leaf.version) != each.leaf.version
+    }
+    # `autograd.grad` may leave out any node but the one that has just raised.
+    running = graph.under(node.id) if call.kind == "backward" else {failure.raiser}
+    old_nodes = (graph.by_id[each] for each in running)
     uses = (*(each.site for each in consumers), node.reuse.site if node.reuse else None)
     reuse = next((each for each in uses if each and each.stack), None)
-    created = _made_at(node, names, program)
+    stack = node.site.stack if node.site else ()
+    cache = next(
+        (at for body, _, at in program.cached_functions() if any(map(body.holds, stack))), None
+    )
+    created = node.place if cache else _made_at(node, names, program)
+    reused = _passed_at(reuse, names)
+    if reused and "CompiledFunction" in consumers_of(graph, node.id) and _is_header(reused):
+        reused = None
+    container = container_of(names[0]) if names else None
     return Situation(
         crash=crash,
         names=names,
-        timing=_timing(crash, call, first, node, names, program),
+        timing=Timing.ON_FIRST_USE if cache else _timing(crash, call, first, node, names, program),
         old_leaves=old_leaves,
         new_leaves=new_leaves,
         created=created,
-        reused=_passed_at(reuse, names),
+        reused=reused,
         freed=first.site.place,
         is_recorded=node.born is not None,
         library=node.site.library if node.site else None,
@@ -143,8 +173,32 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
             o for o in crash.optimizers if o.last_step and o.last_step.when >= first.index
         ),
         earlier_use=_earlier_use(failure, node, names),
-        turns=(first.turn, call.turn) if first.site is call.site else None,
+        turns=(first.turn, call.turn) if first.site is call.site and not call.nested else None,
+        companions=_companions(split.carriers),
+        consumers=frozenset(each.op for each in consumers),
+        callers=_callers(first.site, call.site),
+        cache=cache,
+        has_new_entries=container is not None
+        and any(container_of(name.path) == container for each in new for name in each.live_names),
     )
+
+
+def _is_header(place: Place) -> bool:
+    """Compiled code says that all of its work happens on the `def` line."""
+    return place.source.lstrip().startswith(("def ", "@"))
+
+
+def _callers(first: Site, second: Site) -> tuple[Place, Place] | None:
+    pairs = zip(first.stack, second.stack, strict=False)
+    parting = next((pair for pair in pairs if pair[0] != pair[1]), None)
+    return parting if first.place == second.place else None
+
+
+def _companions(carriers: tuple[Carrier, ...]) -> tuple[str, ...]:
+    """Entries of one list or tuple count as one."""
+    paths = (each.names[0] for each in carriers if each.names)
+    wholes = dict.fromkeys(re.sub(r"(\[-?\d+\])+$", "", path) for path in paths)
+    return tuple(wholes)[1:]
 
 
 def _names(carriers: tuple[Carrier, ...]) -> tuple[str, ...]:
@@ -159,7 +213,12 @@ def _made_at(node: Node, names: tuple[str, ...], program: Program) -> Place | No
     if node.site is None or not node.site.stack:  # compiled code records no lines
         return stores[-1].place if stores else None
     naming = {each.place for each in stores}
-    return next((place for place in node.site.stack if place in naming), node.place)
+    place = next((place for place in node.site.stack if place in naming), node.site.stack[0])
+    if _is_header(place):
+        function = program.function_of(place)
+        inside = [each.place for each in stores if function and function.holds(each.place)]
+        return inside[-1] if inside else stores[-1].place if stores else place
+    return place
 
 
 def _passed_at(site: Site | None, names: tuple[str, ...]) -> Place | None:
@@ -218,7 +277,7 @@ def _timing(
 ) -> Timing:
     site, born = node.site, node.born or 0
     has_come_round = call.previous > born or first.site.stack == call.site.stack
-    if site is None or not site.stack:
+    if site is None or not site.stack or _is_header(site.stack[0]):
         updates = [
             each for name in names[:1] for each in program.assignments(name) if each.reads_itself
         ]
@@ -235,6 +294,9 @@ def _timing(
     if last_made >= first.index:
         return Timing.EACH_ITERATION
     if not has_come_round:
+        # One loss, given to two calls that a loop over hooks or optimizers makes in turn.
+        if loops and node.id in first.root_ids and any(map(loops[0].holds, first.site.stack)):
+            return Timing.SAME_ITERATION
         return Timing.BEFORE_LOOP if loops and not is_in_loop else Timing.SAME_ITERATION
     # The line that calls the maker has run again, and the maker has not.
     callers = set(site.stack[1:]) - set(call.site.stack)

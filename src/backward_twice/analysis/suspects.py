@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from backward_twice.analysis.carriers import above
-from backward_twice.analysis.program import Assignment, Block, Program, first_name
-from backward_twice.analysis.situation import Situation, Timing, is_trivial, leaves_of
+from backward_twice.analysis.program import Assignment, Block, Program, first_name, is_attribute
+from backward_twice.analysis.situation import Situation, Timing, consumers_of, is_trivial, leaves_of
 from backward_twice.capture.data import Graph, Place
 from backward_twice.capture.evidence import Crash, Holding
 
@@ -54,10 +54,13 @@ class _Search:
 
     def _other_calls(self) -> list[tuple[str, Place]]:
         """Backward calls that stand before the failing one in its loop or function."""
-        for place in self.crash.site.stack:
+        stack = self.crash.site.stack
+        for place in stack:
+            # A helper that calls backward counts as a backward call in the helper's caller.
+            helper = (stack[0].function,) if stack[1:2] == (place,) else ()
             block = self.loops[0] if self.loops and self.loops[0].holds(place) else None
             block = block or self.program.function_of(place)
-            calls = self.program.calls(block, *BACKWARD_CALLS) if block else []
+            calls = self.program.calls(block, *BACKWARD_CALLS, *helper) if block else []
             earlier = [
                 (on, at)
                 for on, at in calls
@@ -72,15 +75,25 @@ class _Search:
         is_old_enough = holding.node in self.stale
         stores = self.program.assignments(path)
         created = stores[-1].place if stores else None
-        if name in self.carried and "." not in path:
+        if filled := self.program.filled_list(path):
+            place = filled[1].place
+            if is_old_enough and self._runs_in_loop(place):
+                return _Suspect(holding, 9, Timing.EACH_ITERATION, place, self.carried.get(name))
+        if is_attribute(path):
+            if stores or holding.is_on_module or not self._is_made_in_loop(name):
+                return self._weigh_attribute(holding, stores, is_old_enough)
+            # A field of an object that the loop builds anew is as old as that variable.
+            stores = self.program.assignments(name)
+            created = stores[-1].place if stores else None
+        if name in self.carried:
             return _Suspect(holding, 9, Timing.EACH_ITERATION, created, self.carried[name])
-        if "." in path:
-            return self._weigh_attribute(holding, stores, is_old_enough)
         if not is_old_enough:
             return None
         loop = self.loops[0] if self.loops else None
         reads = self.program.reads_of(loop, name) if loop else []
         inside = [each for each in stores if loop and loop.holds(each.place)]
+        if loop and name in loop.variables:  # a batch: look for what it was taken from
+            return _Suspect(holding, 3, Timing.BEFORE_LOOP, None, next(iter(reads), None))
         if loop and not inside and not self._is_local_to_a_callee(name, loop, stores):
             return _Suspect(
                 holding, 8 if reads else 5, Timing.BEFORE_LOOP, created, next(iter(reads), None)
@@ -93,6 +106,15 @@ class _Search:
             return _Suspect(holding, 4, Timing.EACH_ITERATION, created)
         timing = Timing.SAME_ITERATION if self.other_calls else Timing.BEFORE_LOOP
         return _Suspect(holding, 1 if holding.node in self.roots else 2, timing, created)
+
+    def _runs_in_loop(self, place: Place) -> bool:
+        return self.program.is_forward_hook(place) or any(
+            loop.holds(place) or self.program.calls(loop, place.function) for loop in self.loops[:1]
+        )
+
+    def _is_made_in_loop(self, name: str) -> bool:
+        stores = [each for each in self.program.assignments(name) if not each.is_in_place]
+        return any(self._runs_in_loop(each.place) for each in stores)
 
     def _is_local_to_a_callee(self, name: str, loop: Block, stores: list[Assignment]) -> bool:
         """A function that the loop calls gets or makes this name anew each time."""
@@ -113,10 +135,12 @@ class _Search:
         later = [each for each in stores if each.place.function != "__init__"]
         if not later:
             created = stores[-1].place if stores else None
-            if not stores and not is_in_graph:  # a library's own state, overwritten since
-                return _Suspect(holding, 3, Timing.EACH_ITERATION)
-            owner = self.program.assignments(first_name(holding.path))
-            created = created or (owner[-1].place if owner else None)
+            # A library's own state: a module keeps one from its forward pass.
+            if not stores and (holding.is_on_module or not is_in_graph):
+                return _Suspect(holding, 5 if holding.is_on_module else 3, Timing.EACH_ITERATION)
+            path = holding.path
+            while created is None and (path := path.rpartition(".")[0]):
+                created = next((each.place for each in self.program.assignments(path)[-1:]), None)
             return _Suspect(holding, 8 if is_in_graph else 0, Timing.BEFORE_LOOP, created)
         store = later[-1]
         if holding.node in self.roots or (
@@ -141,10 +165,29 @@ def guessed_situation(crash: Crash, graph: Graph, program: Program) -> Situation
         return -suspect.weight, order * node.sequence if node else float("inf")
 
     suspects.sort(key=rank)
+    if suspects and not program.assignments(suspects[0].holding.path):
+        # Of two names for one tensor, the one that the source assigns shows where it is made.
+        first = suspects[0]
+        aliases = (each for each in suspects if each.holding.node == first.holding.node)
+        alias = next((each for each in aliases if program.assignments(each.holding.path)), None)
+        if alias and alias.timing is first.timing and not program.filled_list(first.holding.path):
+            suspects.insert(0, alias)
     best = suspects[0] if suspects else None
+    cached = program.cached_functions()
+    if cached and (best is None or best.weight <= 2):  # a cache's entries have no name in reach
+        _, function, decorator = cached[0]
+        holding = Holding(function, False, True, False)
+        best = _Suspect(holding, 3, Timing.ON_FIRST_USE, decorator)
+        suspects.insert(0, best)
+    is_cached = best is not None and any(best.created == each[2] for each in cached)
     node = best.holding.node if best else None
+    # A variable that each iteration assigns has moved on to a new node; a list's entry has not.
     is_located = (
-        best is not None and node in graph.by_id and best.timing is not Timing.EACH_ITERATION
+        best is not None
+        and node in graph.by_id
+        and (
+            best.timing is not Timing.EACH_ITERATION or bool(program.filled_list(best.holding.path))
+        )
     )
     carriers = [node] if is_located and node is not None else list(search.roots)
     old_leaves, new_leaves, new = leaves_of(graph, carriers)
@@ -163,6 +206,9 @@ def guessed_situation(crash: Crash, graph: Graph, program: Program) -> Situation
         reused=best.reused if best else None,
         freed=other[1] if other else None,
         is_recorded=False,
+        callers=_callers(crash, other[1]) if other else None,
+        consumers=consumers_of(graph, node),
+        cache=best.created if best and is_cached else None,
         freed_by_grad=other[0].endswith("autograd") if other else crash.call_kind == "grad",
         is_same_line=timing is not Timing.SAME_ITERATION,
         is_whole_loss=is_located and is_trivial(new),
@@ -176,6 +222,12 @@ def guessed_situation(crash: Crash, graph: Graph, program: Program) -> Situation
             if on == each.name and (other is None or other[1].line < place.line < _line(crash))
         ),
     )
+
+
+def _callers(crash: Crash, earlier: Place) -> tuple[Place, Place] | None:
+    outer = crash.site.stack[1:2]
+    is_helper = outer and f"{crash.site.stack[0].function}(" in earlier.source
+    return (earlier, outer[0]) if is_helper and earlier.function == outer[0].function else None
 
 
 def _line(crash: Crash) -> int:

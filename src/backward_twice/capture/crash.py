@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import linecache
 import traceback
 from collections.abc import Iterable, Iterator
@@ -72,10 +73,16 @@ def _files_of(sites: Iterable[Site | None]) -> list[str]:
     return [place.file for site in sites if site for place in site.stack]
 
 
+def _is_launcher(frame: FrameType) -> bool:
+    return places.owner_of(frame.f_code.co_filename) is places.Owner.LAUNCHER
+
+
 def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, list[str]]:
     lines = list(traceback.walk_tb(error.__traceback__))[::-1]
-    if lines and places.owner_of(lines[-1][0].f_code.co_filename) is not places.Owner.LAUNCHER:
+    if lines:
         lines += [(frame, frame.f_lineno) for frame in places.frames_from(lines[-1][0].f_back)]
+    # Whatever started the program is no part of it, even if the error has got that far.
+    lines = list(itertools.takewhile(lambda each: not _is_launcher(each[0]), lines))
     frames = [frame for frame, _ in lines]
     failure = failure_of(error)
     site = failure.call.site if failure else places.site_from(lines)
@@ -96,7 +103,7 @@ def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, l
         call_kind="backward" if is_backward else "grad",
         retains=retains,
         is_nested=len(calls) > 1,
-        holdings=_holdings(tensors, None if failure else graph),
+        holdings=_holdings(values, None if failure else graph),
         optimizers=_optimizers(values, watcher),
         cut=next(filter(None, cuts), None),
     )
@@ -118,9 +125,10 @@ def _engine_calls(frames: list[FrameType]) -> Iterator[tuple[Any, bool, bool]]:
                 yield found["t_outputs"], bool(found["args"][1]), is_backward
 
 
-def _holdings(tensors: list[Named], unrecorded: Graph | None) -> tuple[Holding, ...]:
+def _holdings(values: list[Named], unrecorded: Graph | None) -> tuple[Holding, ...]:
+    modules = {path for path, each in values if issubclass(type(each), torch.nn.Module)}
     holdings, walks = [], 0
-    for path, tensor in tensors:
+    for path, tensor in tensors_among(values):
         node = node_of(tensor)
         holding = Holding(path, node is None, tensor.requires_grad, tensor.numel() == 1)
         if node is not None:
@@ -131,7 +139,11 @@ def _holdings(tensors: list[Named], unrecorded: Graph | None) -> tuple[Holding, 
                 below = (stamp_of(each).id for each in walk([node], 1_000).edges)
                 shares = frozenset(below) & unrecorded.by_id.keys()
             holding = dataclasses.replace(
-                holding, node=stamp.id, site=stamp.site, shares=frozenset(shares)
+                holding,
+                node=stamp.id,
+                site=stamp.site,
+                is_on_module=path.rpartition(".")[0] in modules,
+                shares=frozenset(shares),
             )
         holdings.append(holding)
     return tuple(holdings)

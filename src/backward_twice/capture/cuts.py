@@ -16,6 +16,7 @@ from backward_twice.capture import places
 from backward_twice.capture.data import Graph, Node
 from backward_twice.capture.evidence import Cut, Symptom
 from backward_twice.capture.recorder import Pass, tensors_in
+from backward_twice.capture.snapshot import node_of
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.walk import is_leaf, walk
 
@@ -25,6 +26,9 @@ _ESCAPES = frozenset({"item", "numpy", "tolist", "__float__", "__array__"})
 _FACTORIES = frozenset({"tensor", "as_tensor", "new_tensor", "asarray"})
 # These take a tensor's shape or type, and none of its values.
 _TEMPLATES = ("_like", "new_zeros", "new_ones", "new_empty", "new_full", "type_as", "expand_as")
+_ADDITIONS = frozenset(
+    {"add", "add_", "__add__", "__radd__", "__iadd__", "sub", "__sub__", "__rsub__"}
+)
 _SCALINGS = frozenset({"Mul", "Div", "Neg", "ToCopy"})
 
 
@@ -43,6 +47,7 @@ class CutTracker:
         self._cut_values: dict[int, tuple[weakref.ref[torch.Tensor], Cut]] = {}
         self._consumers: dict[int, tuple[Cut, bool]] = {}  # by node: was the value a scalar?
         self._escape: Cut | None = None
+        self._number: tuple[float, Cut] | None = None  # the latest that `item` gave
         self._pending: list[_IdleTerm] = []
         self._walks = 0
 
@@ -59,9 +64,11 @@ class CutTracker:
         given = list(tensors_in(args))
         source = next((each for each in given if self.cut_of(each)), None)
         cut = None if source is None else self.cut_of(source)
-        if results and results[0].grad_fn is not None:
+        if results and node_of(results[0]) is not None:
             if cut and source is not None and len(self._consumers) < 2_000:
                 self._consumers[stamp_of(results[0].grad_fn).id] = (cut, source.numel() == 1)
+            elif name in _ADDITIONS and (cut := self._cut_number(args, frame)):
+                self._consumers[stamp_of(results[0].grad_fn).id] = (cut, results[0].numel() == 1)
             return
         if attached := [each for each in given if each.requires_grad]:
             if results and any(results[0] is each for each in attached):
@@ -71,8 +78,17 @@ class CutTracker:
             cut = cut or self._escape
         if name in _ESCAPES:
             self._escape = cut or self._escape
+            self._number = (result, cut) if cut and type(result) is float else self._number
         elif cut:
             self._mark(results, cut)
+
+    def _cut_number(self, args: Any, frame: FrameType) -> Cut | None:
+        """A Python number cannot be followed: take the very object, or one from the same line."""
+        numbers = [each for each in args if type(each) is float]
+        if self._number is None or not numbers:
+            return None
+        number, cut = self._number
+        return cut if numbers[0] is number or cut.site is places.site_of(frame) else None
 
     def _mark(self, tensors: list[torch.Tensor], cut: Cut) -> None:
         for tensor in tensors:
@@ -80,17 +96,17 @@ class CutTracker:
                 self._cut_values[id(tensor)] = (weakref.ref(tensor), cut)
 
     def _new_cut(self, name: str, tensors: list[torch.Tensor], frame: FrameType) -> Cut | None:
-        roots = [each.grad_fn for each in tensors if each.grad_fn is not None]
+        roots = [node for node in map(node_of, tensors) if node is not None]
         if name in _ESCAPES and any(stamp_of(root).used_by for root in roots):
             return None  # logging, after the backward
-        leaves = {id(each) for each in tensors if each.grad_fn is None}
+        leaves = {id(each) for each in tensors if node_of(each) is None}
         if roots and self._walks < MAX_WALKS:
             self._walks += 1
             leaves.update(id(node.variable) for node in walk(roots, 100).edges if is_leaf(node))
         return Cut(places.site_of(frame), name, torch.is_grad_enabled(), frozenset(leaves))
 
     def note_backward(self, current: Pass) -> None:
-        self._escape = None
+        self._escape = self._number = None
         graph = current.before
         if graph is None or current.call.kind != "backward" or current.call.nested:
             return

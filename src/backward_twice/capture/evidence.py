@@ -35,6 +35,7 @@ class Holding:
     is_scalar: bool
     node: int | None = None
     site: Site | None = None
+    is_on_module: bool = False  # an attribute of an `nn.Module`
     shares: frozenset[int] = frozenset()  # for another loss: its nodes in the failing graph
 
 
@@ -52,7 +53,7 @@ class Cut:
 class Symptom:
     """Something wrong that raised no error."""
 
-    kind: Literal["chain", "list", "retained", "non_leaf", "idle_term", "idle_model"]
+    kind: Literal["chain", "list", "unused", "retained", "non_leaf", "idle_term", "idle_model"]
     names: tuple[str, ...]
     made: Site | None
     seen: Site | None

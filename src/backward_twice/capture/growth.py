@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from backward_twice.capture.data import Call, Graph, Reuse, Site
 from backward_twice.capture.evidence import Symptom
 from backward_twice.capture.names import Named
-from backward_twice.capture.snapshot import node_of
+from backward_twice.capture.snapshot import node_of, operation_name
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.walk import walk
 
 ITERATIONS = 6  # this many spent iterations behind one name are no accident
+LEFT_ITERATIONS = 5  # at the end, since a short run never gets to a turn that is looked at
+LEFT_UNUSED = 16  # graphs that no backward ever ran through, as a validation loop leaves them
 LAST_TURN = 256
 MAX_DEPTH = 1_000
+MAX_TOTALS = 16
 
 
 def _most_turns(calls: Iterable[Call | None]) -> int:
@@ -36,19 +40,60 @@ def growing_chain(node: Any, reuse: Reuse) -> Symptom | None:
     return Symptom("chain", names, stamp_of(node).site, reuse.site, turns)
 
 
-def growing_list(named: Sequence[Named], call: Call) -> Symptom | None:
+def _lists(named: Sequence[Named]) -> dict[str, list[Any]]:
+    """The nodes in each list, with `[…]` for the index."""
     members: dict[str, list[Any]] = defaultdict(list)
     for path, tensor in named:
         if (container := re.sub(r"\[\d+\]", "[…]", path)) != path and (node := node_of(tensor)):
             members[container].append(node)
-    for container, nodes in members.items():
-        if len(nodes) >= ITERATIONS:
-            below = walk(nodes, 4).edges
-            turns = _most_turns(stamp_of(each).freed_by for each in below)
-            if turns >= ITERATIONS:
+    return members
+
+
+def growing_list(
+    named: Sequence[Named], seen: Site | None, least: int = ITERATIONS
+) -> Symptom | None:
+    for container, nodes in _lists(named).items():
+        if len(nodes) >= least:
+            turns = _most_turns(stamp_of(each).freed_by for each in walk(nodes, 4).edges)
+            if turns >= least:
                 name = container.partition("[…]")[0]
-                return Symptom("list", (name,), stamp_of(nodes[-1]).site, call.site, turns)
+                return Symptom("list", (name,), stamp_of(nodes[-1]).site, seen, turns)
     return None
+
+
+def left_at_end(named: Sequence[Named]) -> Symptom | None:
+    """Graphs that a finished program still holds. Until then, a backward might have come."""
+    if symptom := growing_list(named, None, LEFT_ITERATIONS):
+        return symptom
+    for container, nodes in _lists(named).items():
+        stamps = [stamp_of(each) for each in set(nodes)]
+        if len(stamps) >= LEFT_UNUSED and not any(stamp.used_by for stamp in stamps):
+            name = container.partition("[…]")[0]
+            return Symptom("unused", (name,), stamp_of(nodes[-1]).site, None, len(stamps))
+    totals = ((path, node_of(tensor)) for path, tensor in named if tensor.numel() == 1)
+    for path, node in itertools.islice((each for each in totals if each[1]), MAX_TOTALS):
+        if stamp_of(node).used_by:
+            continue
+        below = walk([node], MAX_DEPTH).edges
+        turns = _most_turns(stamp_of(each).freed_by for each in below)
+        if site := _site_of_long_sum(
+            node, LEFT_ITERATIONS - 1 if turns >= LEFT_ITERATIONS else LEFT_UNUSED
+        ):
+            kind: Literal["chain", "unused"] = "chain" if turns >= LEFT_ITERATIONS else "unused"
+            return Symptom(kind, (path,), site, site, turns)
+    return None
+
+
+def _site_of_long_sum(node: Any, least: int) -> Site | None:
+    """The line that has added to this total many times, with no backward through the sums."""
+    sites: Counter[Site | None] = Counter()
+    for _ in range(4 * least):
+        if node is None or stamp_of(node).used_by:
+            break
+        if operation_name(node) == "Add":
+            sites[stamp_of(node).site] += 1
+        node = next((child for child, _ in node.next_functions if child is not None), None)
+    return next((site for site, count in sites.items() if count >= least), None)
 
 
 def growing_backward(graph: Graph, call: Call) -> Symptom | None:

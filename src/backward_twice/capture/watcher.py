@@ -15,6 +15,7 @@ from backward_twice.capture import growth, places
 from backward_twice.capture.cuts import CutTracker
 from backward_twice.capture.data import Reuse, Site
 from backward_twice.capture.evidence import Edit, Symptom
+from backward_twice.capture.names import search, tensors_among
 from backward_twice.capture.recorder import Pass, Recorder, is_sampled, tensors_in
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.taps import Arguments
@@ -153,7 +154,13 @@ class Watcher(Recorder):
                 self.cuts.stop()
         if current.before and growth.ITERATIONS <= call.turn <= growth.LAST_TURN:
             self._note(growth.growing_backward(current.before, call))
-            self._note(growth.growing_list(self.names(frame), call))
+            self._note(growth.growing_list(self.names(frame), call.site))
+
+    def note_end(self, variables: dict[str, Any]) -> None:
+        """Look at what a program that has ended well left in its global variables."""
+        if not any(each.kind in ("chain", "list", "retained") for each in self._symptoms.values()):
+            scope = [item for item in variables.items() if not item[0].startswith("__")]
+            self._note(growth.left_at_end(tensors_among(search(scope, set()))))
 
     def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self._is_in_step = True

@@ -1,0 +1,58 @@
+"""Runs the command line in forked children, which need not import torch again."""
+
+import json
+import multiprocessing
+import os
+import runpy
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+# A server that has run no backward is safe to fork, whatever the tests before have done.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    ["torch._dynamo", "backward_twice.adapters.cli", "lightning", "transformers.trainer", "pytest"]
+)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    findings: list[dict] | None = None
+
+    @property
+    def first(self):
+        return (self.findings or [{}])[0]
+
+
+def _child(arguments, folder, logs):
+    for number, name in ((1, "out"), (2, "err")):
+        os.dup2(os.open(Path(logs, name), os.O_WRONLY | os.O_CREAT), number)
+    os.chdir(folder)
+    sys.argv = ["backward_twice", *arguments]
+    runpy.run_module("backward_twice", run_name="__main__", alter_sys=True)
+
+
+def command(*arguments, folder=None):
+    with tempfile.TemporaryDirectory() as logs:
+        process = _context.Process(
+            target=_child, args=([*map(str, arguments)], folder or logs, logs)
+        )
+        process.start()
+        process.join(300)
+        process.kill()
+        out, err = (Path(logs, name).read_text(encoding="utf-8") for name in ("out", "err"))
+        return Outcome(process.exitcode, out, err)
+
+
+def diagnose(*arguments, folder=None):
+    """`backward-twice run --json`, with the findings read back."""
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "report.json")
+        outcome = command("run", "--json", report, *arguments, folder=folder)
+        assert report.exists(), outcome.err
+        outcome.findings = json.loads(report.read_text(encoding="utf-8"))["findings"]
+        return outcome
