@@ -138,6 +138,20 @@ def test_sparse_gradients():
     assert [each.verdict for each in lab.values()] == ["same", "wrong"]
 
 
+def test_a_compiled_version_is_really_compiled():
+    graphs = []
+    compiled = torch.compile(
+        lambda weight: weight.sin().sum(), backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    functions = {
+        "eager": lambda weight: weight.sin().sum().backward(),
+        "compiled": lambda weight: compiled(weight).backward(),
+    }
+    lab = bt.compare(functions, setup=lambda: {"weight": leaf()}, reference="eager")
+    assert lab["compiled"].verdict == "same"
+    assert graphs
+
+
 def test_nodes_run_agrees_with_hooks_on_the_nodes():
     def run(seed, fired):
         program = Program(seed)

@@ -1,6 +1,7 @@
 """Large graphs fit one screen, and the part that explains an error stays open."""
 
 import graphlib
+import random
 import re
 from xml.etree import ElementTree
 
@@ -70,6 +71,20 @@ def test_a_long_failing_rnn_keeps_its_carrier_and_raiser_open(kind):
     assert "carried by state" in failing
     assert re.search(r"; (Tanh|Add|Mul) \([^;]*freed[^;]*backward raises here", failing)
     assert_fits_a_screen(picture, width=1200)
+
+
+def test_a_crowd_of_leaves_is_one_box():
+    weights = [torch.ones(1, requires_grad=True) for _ in range(40)]
+    picture = bt.draw(torch.cat(weights))
+    assert "weights[0…39] (40 leaves" in str(picture)
+    assert_fits_a_screen(picture)
+
+
+def test_repeats_by_chance_get_no_box():
+    chain, choose = torch.ones(1, requires_grad=True), random.Random(0).choice
+    for _ in range(3_000):
+        chain = choose([torch.sin, torch.cos, torch.tanh])(chain)
+    assert "2,999 nodes" in str(bt.draw(chain))
 
 
 def test_folding_loses_no_node_and_makes_no_cycle():

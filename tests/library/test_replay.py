@@ -7,8 +7,10 @@ import torch
 from torch import nn
 
 import backward_twice as bt
+from backward_twice.capture import timeline
 from tests.library import loops
 from tests.library.helpers import leaf
+from tests.library.models import unroll
 
 DETACHED = "no longer leads into the older graph"
 
@@ -79,6 +81,14 @@ def deleted():
     loss.backward()
 
 
+def deleted_later():
+    hidden = leaf().exp()
+    loss = hidden.sum()
+    other = loss * 2
+    del hidden
+    other.backward()
+
+
 def returned():
     def forward():
         hidden = leaf().exp()
@@ -102,7 +112,7 @@ def collected():
     sum(losses).backward()
 
 
-@pytest.mark.parametrize("function", [deleted, returned, overwritten, collected])
+@pytest.mark.parametrize("function", [deleted, deleted_later, returned, overwritten, collected])
 def test_no_detach_is_claimed_where_there_is_none(function):
     assert DETACHED not in str(bt.replay(function))
 
@@ -148,6 +158,15 @@ def test_a_long_loop_is_cut_and_runs_on():
     assert "iteration 3" in said
     assert "iteration 4" not in said
     assert "The replay is cut here" in said
+
+
+def test_a_graph_that_is_too_large_is_cut_or_refused(monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_NODES", 50)
+    stepper = bt.replay(lambda cell: unroll(cell, None, 30).sum().backward(), setup=setup)
+    assert "The forward pass adds" in str(stepper)
+    assert "The replay is cut here" in stepper.poster()
+    with pytest.raises(ValueError, match="too large to replay"):
+        bt.replay(lambda: nn.RNN(2, 2)(torch.ones(60, 1, 2)))
 
 
 def test_a_function_that_delegates_shows_the_loop():

@@ -108,7 +108,8 @@ def watched(function):
 def taps():
     return (
         torch.autograd._engine_run_backward,
-        torch.overrides.has_torch_function,
+        dict(vars(nn.TransformerEncoder)),
+        dict(vars(nn.MultiheadAttention)),
         torch.overrides._get_current_function_mode_stack(),
         dict(optimizers._global_optimizer_pre_hooks),
         dict(optimizers._global_optimizer_post_hooks),

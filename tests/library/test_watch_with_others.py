@@ -141,6 +141,26 @@ def test_compiled_training_is_the_same(fullgraph):
     assert failure.graph.by_id[failure.raiser].op == "CompiledFunction"
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_attention_can_be_compiled_and_scripted():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    inputs = leaf(2, 3, 8).detach()
+    with torch.no_grad():
+        plain = layer(inputs)
+        with watching():
+            compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)(inputs)
+            scripted = torch.jit.script(layer)(inputs)
+    assert torch.allclose(compiled, plain, atol=1e-5)
+    assert torch.allclose(scripted, plain, atol=1e-5)
+
+
+def test_attention_in_eval_mode_still_has_its_lines():
+    layer = nn.TransformerEncoderLayer(8, 2, 16).eval()
+    with watching():
+        result = layer(torch.ones(2, 3, 8))
+    assert line_of(result) == "result = layer(torch.ones(2, 3, 8))"
+
+
 def test_function_transforms_give_the_same_values():
     def function(value):
         return (value.sin() * value).sum()

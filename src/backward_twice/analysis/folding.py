@@ -140,7 +140,8 @@ def _best_repeat(tokens: list[int], start: int, periods: list[int]) -> tuple[int
 def _join_neighbours(stretches: list[Stretch], limit: int, *, by_line: bool) -> list[Stretch]:
     """Join what one line made; failing that, join everything but the largest repeats."""
     by_size = sorted((s for s in stretches if s.is_counted), key=lambda s: -len(s.nodes))
-    large = [each for each in by_size if len(each.nodes) * 8 >= len(by_size[0].nodes)]
+    total = sum(len(each.nodes) for each in stretches)  # a tiny share of it repeats by chance
+    large = [s for s in by_size if len(s.nodes) >= max(len(by_size[0].nodes) / 8, total / 100)]
     alone = {id(each) for each in (large if by_line else large[: max(1, limit // 2)])}
     runs: list[list[Stretch]] = []
     is_open = False

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,7 @@ from backward_twice.capture.data import Graph, Node
 MAX_OPEN = 18  # operations that are drawn one by one
 MAX_FOLDED = 9  # boxes that a larger graph is folded into
 MAX_ROOMY = 300  # nodes up to which there is room to show the user of a carrier too
+MAX_CROWD = 4  # boxes of leaves that one operation may have
 MAX_TAGS = 4  # roots, and carriers, that get a label of their own
 
 
@@ -89,20 +90,15 @@ def outline(
             arrows[box_of[carrier.node.id], tag] = None
             through.update({(carrier.node.id, each): tag for each in carrier.consumers})
 
-    # Each part gets its own box for a module, or the arrows of shared weights cross everything.
-    users: dict[tuple[int | None, str | int], tuple[dict[int, None], list[int]]] = {}
+    uses: list[tuple[Node, int]] = []
     for node_id, index in box_of.items():
         for edge in graph.by_id[node_id].inputs:
             if edge.node in box_of and box_of[edge.node] != index:
                 arrows[through.get((edge.node, node_id), box_of[edge.node]), index] = None
             elif edge.node in behind and boxes[index].kind == "operation":
-                leaf = graph.by_id[behind[edge.node]]
-                key = (boxes[index].group, owner_of(leaf) or leaf.id)
-                leaves, targets = users.setdefault(key, ({}, []))
-                leaves[leaf.id] = None
-                targets.append(index)
-    for (group, _), (leaves, targets) in users.items():
-        source = add(Box("leaves", group, tuple(leaves)))
+                uses.append((graph.by_id[behind[edge.node]], index))
+    for box, targets in _leaf_boxes(uses, boxes):
+        source = add(box)
         arrows.update(dict.fromkeys((source, target) for target in targets))
 
     for root in roots if label_roots else ():
@@ -113,6 +109,22 @@ def outline(
     if cut := sorted({box_of[node] for node in graph.cut if node in box_of}):
         arrows[add(Box("cut", boxes[cut[0]].group)), cut[0]] = None
     return Outline(tuple(boxes), tuple(arrows))
+
+
+def _leaf_boxes(uses: list[tuple[Node, int]], boxes: list[Box]) -> list[tuple[Box, list[int]]]:
+    """A box for each module, with the boxes that use it. A crowd at one operation shares a box.
+
+    Each part gets its own box for a module, or the arrows of shared weights cross everything.
+    """
+    crowds = Counter(index for _, index in {(owner_of(leaf) or leaf.id, i) for leaf, i in uses})
+    shared: dict[tuple[int | None, Hashable], list[tuple[int, int]]] = defaultdict(list)
+    for leaf, index in uses:
+        key = ("crowd", index) if crowds[index] > MAX_CROWD else owner_of(leaf) or leaf.id
+        shared[boxes[index].group, key].append((leaf.id, index))
+    return [
+        (Box("leaves", group, tuple(dict(pairs))), [index for _, index in pairs])
+        for (group, _), pairs in shared.items()
+    ]
 
 
 def _operation_boxes(

@@ -31,6 +31,11 @@ class MemoryMeter(TorchDispatchMode):
         self._sizes: dict[int, int] = {}
         self._watchers: dict[int, weakref.ref[torch.UntypedStorage]] = {}
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Else `torch.compile` gives up on a function that it meets here, and for good."""
+        return True
+
     def take_peak(self) -> int:
         """The peak since the last time that it was taken."""
         peak, self.peak = self.peak, self.current

@@ -100,9 +100,8 @@ def _read_slot(node: Any, slot: str) -> list[Saved]:
             found.append(Saved(name, "packed"))
         elif (data := entry.data) is not None:
             is_parameter = any(isinstance(each, torch.nn.Parameter) for each in (data, data._base))
-            found.append(
-                Saved(name, state, shape_of(data), _bytes_of(data), address_of(data), is_parameter)
-            )
+            shape = None if data.is_nested else shape_of(data)
+            found.append(Saved(name, state, shape, _bytes_of(data), address_of(data), is_parameter))
         elif state == "freed":
             found.append(Saved(name, "freed"))
     return found

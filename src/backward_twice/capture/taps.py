@@ -24,6 +24,11 @@ _lock = threading.Lock()
 _listeners: list[Listener] = []
 _undo: list[Callable[[], object]] = []
 _is_compiling = torch.compiler.is_compiling
+_ATTENTION: tuple[Any, ...] = (
+    torch.nn.MultiheadAttention,
+    torch.nn.TransformerEncoderLayer,
+    torch.nn.TransformerEncoder,
+)
 
 
 class Listener:
@@ -139,18 +144,23 @@ def _tap_engine(engine: Any) -> Any:
     return run_backward
 
 
-def _hide_our_modes(has_torch_function: Any) -> Any:
-    """Attention layers leave their fast path, and change their output, if they see any mode."""
+def _may_take_fast_path(module: torch.nn.Module, args: Arguments) -> bool:
+    with private.unobserved():
+        tensors = (*args, next(module.parameters(), None))
+        needs_graph = any(isinstance(each, torch.Tensor) and each.requires_grad for each in tensors)
+        return not (module.training or (needs_graph and torch.is_grad_enabled()))
 
-    def without_ours(values: Any) -> Any:
-        if _is_compiling():
-            return has_torch_function(values)
+
+def _call_attention(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Attention layers leave their fast path, and change their output, if they see any mode.
+
+    Replacing the `has_torch_function` that they ask would break `torch.compile` and `torch.jit`.
+    """
+    if not _is_compiling() and _may_take_fast_path(module, args):
         with private.mode_stack() as modes:
             if all(isinstance(mode, _Mode) for mode in modes):
-                return has_torch_function(values)
-        return has_torch_function(values)
-
-    return without_ours
+                return torch.nn.Module.__call__(module, *args, **kwargs)
+    return torch.nn.Module.__call__(module, *args, **kwargs)
 
 
 def _step_hook(method: str) -> Callable[..., None]:
@@ -163,6 +173,9 @@ def _step_hook(method: str) -> Callable[..., None]:
 
 def _install() -> None:
     _replace(torch.autograd, private.ENGINE, _tap_engine)
-    _replace(torch.overrides, "has_torch_function", _hide_our_modes)
+    for layer in _ATTENTION:
+        if "__call__" not in vars(layer):
+            layer.__call__ = _call_attention
+            _undo.append(functools.partial(delattr, layer, "__call__"))
     _undo.append(register_optimizer_step_pre_hook(_step_hook("before_step")).remove)
     _undo.append(register_optimizer_step_post_hook(_step_hook("after_step")).remove)

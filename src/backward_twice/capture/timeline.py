@@ -15,6 +15,7 @@ import torch
 
 from backward_twice.capture import places
 from backward_twice.capture.data import Edge, Name, Node, Place
+from backward_twice.capture.names import Named
 from backward_twice.capture.recorder import Pass, Recorder, tensors_in
 from backward_twice.capture.running import (
     Function,
@@ -47,6 +48,7 @@ class Event:
     nodes: dict[int, Node]  # those alive afterwards; for a backward that fails, as it began
     ran: frozenset[int] = frozenset()
     failed: bool = False
+    graphless: frozenset[str] = frozenset()  # the names of tensors that have no node
 
 
 @dataclass(frozen=True)
@@ -137,8 +139,11 @@ class _Observer(Recorder):
             if (code.co_filename, code.co_name) not in self.sources:
                 self.sources[code.co_filename, code.co_name] = source_of(code)
         where = tuple(places.place_at(code.co_filename, line, code.co_name) for code, line in lines)
+        named = self.names(frame)
+        nodes = self._alive(named if frame else None)
+        graphless = frozenset(path for path, tensor in named if node_of(tensor) is None)
         self.events.append(
-            Event(kind, where, self._iteration, self._alive(frame), ran, self._has_failed)
+            Event(kind, where, self._iteration, nodes, ran, self._has_failed, graphless)
         )
         if self._has_failed:
             self._has_failed = False
@@ -166,8 +171,10 @@ class _Observer(Recorder):
             self._stamps[stamp.id] = weakref.ref(stamp)
             if is_leaf(node):
                 self._leaves[stamp.id] = weakref.ref(node.variable)
+        if self.was_cut:
+            self.close(None)  # now, while its nodes are alive
 
-    def _alive(self, frame: FrameType | None) -> dict[int, Node]:
+    def _alive(self, named: list[Named] | None) -> dict[int, Node]:
         alive = {key: node for key, node in self._nodes.items() if self._stamps[key]()}
         leaves = {
             key: leaf
@@ -176,7 +183,7 @@ class _Observer(Recorder):
         }
         by_tensor = {id(leaf): key for key, leaf in leaves.items()}
         names: dict[int, list[Name]] = {}
-        for path, tensor in self.names(frame):
+        for path, tensor in named or ():
             node = node_of(tensor)
             key = stamp_of(node).id if node else by_tensor.get(id(tensor), -1)
             names.setdefault(key, []).append(Name(tensor.output_nr, path))
@@ -194,7 +201,7 @@ class _Observer(Recorder):
                 for each in node.saved
             )
             live = tuple(names.get(key, ()))[:4]
-            if frame is None:  # the function has returned, or raised
+            if named is None:  # the function has returned, or raised
                 live = node.live_names
             alive[key] = self._nodes[key] = dataclasses.replace(
                 node, saved=saved, live_names=live, names=node.names or live

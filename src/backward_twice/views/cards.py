@@ -102,16 +102,19 @@ class CardWriter:
     def _leaves(self, nodes: list[Node]) -> Card:
         owner = owner_of(nodes[0])
         leaves = [node.leaf for node in nodes if node.leaf]
-        if owner:
+        title = owner or nodes[0].name or "unnamed leaf"
+        if len({owner_of(node) or node.id for node in nodes}) > 1:
+            title, detail = _family_name(nodes), text.count(len(nodes), "leaf", "leaves")
+        elif owner:
             detail = ", ".join(sorted((split_name(n.name)[1] for n in nodes), reverse=True))
         else:
             detail = text.shape(leaves[0].shape)
         states = {leaf.has_grad for leaf in leaves}
         grad = "partly set" if len(states) > 1 else "is set" if True in states else "is None"
-        title = owner or nodes[0].name or "unnamed leaf"
         rows = (Row("plain", text.shorten(detail, 20)), Row("note", f".grad {grad}"))
         shapes = (f"{n.name or 'leaf'}: {text.shape(n.leaf.shape)}" for n in nodes if n.leaf)
-        return Card("leaves", text.shorten(title, 24), rows=rows, tooltip="; ".join(shapes))
+        tooltip = text.shorten("; ".join(shapes), 400)
+        return Card("leaves", text.shorten(title, 24), rows=rows, tooltip=tooltip)
 
     def _operation(self, node: Node) -> Card:
         rows = [self._saved_row(saved) for saved in node.saved]

@@ -9,7 +9,7 @@ from functools import cached_property
 from backward_twice.analysis.carriers import Split, split_graph
 from backward_twice.analysis.outline import leaf_behind, outline
 from backward_twice.capture.data import Graph, Node, Place
-from backward_twice.capture.timeline import MAX_ITERATIONS, Event, Timeline
+from backward_twice.capture.timeline import MAX_ITERATIONS, MAX_NODES, Event, Timeline
 from backward_twice.views import figures, text
 from backward_twice.views.cards import Moment, held_bytes
 from backward_twice.views.errors import error_html
@@ -37,7 +37,9 @@ class Stepper(Widget):
         self._ends_in_backward = bool(self._failure and self._events and not timeline.was_cut)
         if self.error is None and not any(event.nodes for event in self._events):
             raise ValueError(
-                "This function builds no autograd graph, so there is nothing to replay."
+                f"This graph is too large to replay: it has over {MAX_NODES:,} nodes. Use a smaller model."
+                if timeline.was_cut
+                else "This function builds no autograd graph, so there is nothing to replay."
             )
         total = len(self._events) + (self.error is not None and not self._ends_in_backward)
         self.controls = [Control("steps", "Step", [str(n + 1) for n in range(total)])]
@@ -113,7 +115,8 @@ class Stepper(Widget):
         if not self._timeline.was_cut:
             return []
         return [
-            f"The replay is cut here, after at most {MAX_ITERATIONS} iterations; the function ran on."
+            f"The replay is cut here, after at most {MAX_ITERATIONS} iterations or "
+            f"{MAX_NODES:,} nodes; the function ran on."
         ]
 
     def _source(self, now: Place | None) -> str:
@@ -190,17 +193,14 @@ def _operations(nodes: dict[int, Node]) -> set[int]:
     return nodes.keys() - leaf_behind(Graph(tuple(nodes.values()), ())).keys()
 
 
-def _detached_names(before: dict[int, Node], after: dict[int, Node]) -> list[str]:
-    """Variables that have left a node which lives on, and are not computed from it either."""
-    graph = Graph(tuple(after.values()), ())
-    holders = {name.path: node.id for node in after.values() for name in node.live_names}
+def _detached_names(before: dict[int, Node], event: Event) -> list[str]:
+    """Variables that have left a node which lives on, for a tensor with no graph."""
     return [
         name.path
         for node in before.values()
-        if node.id in after and not node.leaf
-        for name in node.live_names[:1]
-        if name.path not in holders and not after[node.id].live_names
-        if not any(node.id in graph.under(each) for each in holders.values() if each not in before)
+        if node.id in event.nodes and not node.leaf
+        for name in node.live_names
+        if name.path in event.graphless
     ]
 
 
@@ -225,7 +225,7 @@ def _changes(before: dict[int, Node], event: Event) -> list[str]:
     both = [(before[key], after[key]) for key in after if key in before]
     if any(a.leaf and b.leaf and a.leaf.has_grad and not b.leaf.has_grad for a, b in both):
         said.append("The gradients are cleared.")
-    if lost := _detached_names(before, after):
+    if lost := _detached_names(before, event):
         names = text.listing(f"`{each}`" for each in lost)
         said.append(f"{names} no longer {'lead' if lost[1:] else 'leads'} into the older graph.")
     if gone := old - after.keys():
