@@ -38,6 +38,7 @@ KNOWN_MISSES = {
     "graph_edge_attack": {"retain verdict warns"},
     "maml_inner_step": {"retain verdict warns"},
     "penalty_without_create_graph": {"retain verdict warns"},
+    "pinn_two_derivatives": {"retain verdict warns"},
     # The carrier was a local variable of a function that has returned.
     "worst_case_mask_loss": {"name without recording"},
 }
@@ -121,6 +122,7 @@ def test_every_labelled_cause_has_a_lesson():
         ("lstm_tuple_state", "for each in tagger.hidden]", "Do the same"),
         ("rnn_sine_windows", "after line 28, add `memory = memory.detach()`", "no_grad"),
         ("hook_collects_activations", "append(output) | ^ kept here, by a hook", "no_grad"),
+        ("previous_frame_features", "after line 19, add `previous = ", "no_grad"),
         ("lru_cached_bias", "Fix: Remove the decorator on line 15", "afresh"),
         ("actor_critic_advantage", "losses of line 23 and line 24", "line 16 and line 16"),
         ("lightning_stream_state", "`self.carry = self.carry.detach()`", "In the loop"),

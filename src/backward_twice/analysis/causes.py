@@ -76,7 +76,9 @@ def _carried_state(situation: Situation, fix: Fixes) -> Cause | None:
             fix.empty_list(),
             fix.append_detached("If nothing should train through the entries"),
         )
-        if situation.is_recorded and not situation.has_new_entries:
+        if situation.steps_another_model or (
+            situation.is_recorded and not situation.has_new_entries
+        ):
             ranked = (fix.append_detached(), fix.empty_list())
         return Cause("carried_state", story, ranked)
     detach, longer = fix.detach_state(), fix.one_backward_for_many_iterations()

@@ -42,8 +42,10 @@ class Fixes:
         if not loops or (site.library and not self._makes_in(loops[0].holds)):
             return None
         call = next(each for each in site.stack if loops[0].holds(each))
-        is_later = created and loops[0].holds(created) and created.line > call.line
-        return at(created if is_later else call, self.home)
+        # A state that is stored after the backward may still be None before that line.
+        lines = (call, created, *(each.place for each in self.stores))
+        inside = (each for each in lines if each and loops[0].holds(each))
+        return at(max(inside, key=lambda each: each.line), self.home)
 
     def _makes_in(self, holds: Callable[[Place], bool]) -> bool:
         """Does the loop run the forward pass on one line, and a library's backward on another?"""

@@ -45,6 +45,8 @@ def _old_graph_counts(situation: Situation, cause: Cause) -> bool:
     if cause.name in ("shared_between_losses", "duplicate_backward"):
         return False
     if cause.name in ("carried_state", "constant_with_graph"):
+        if situation.steps_another_model:
+            return False
         new = situation.new_leaves
         return (
             not new

@@ -64,6 +64,7 @@ class Situation:
     stepped: tuple[Optimizer, ...] = ()  # since the graph was freed
     earlier_use: Place | None = None  # where the first loss took the carrier
     turns: tuple[int, int] | None = None
+    first_index: int = 0  # of the call that freed the graph
     companions: tuple[str, ...] = ()  # other carriers, not other names of the first
     consumers: frozenset[str] = frozenset()  # the operations that take the carrier anew
     callers: tuple[Place, Place] | None = None  # of a helper that makes both backward calls
@@ -78,6 +79,16 @@ class Situation:
     def owners(self) -> list[Optimizer]:
         """The optimizers that train what made the carrier."""
         return [each for each in self.crash.optimizers if each.leaves & self.old_keys]
+
+    @property
+    def steps_another_model(self) -> bool:
+        """The step that followed the first backward left the carrier's source alone."""
+        following = {
+            each
+            for each in self.stepped
+            if each.last_step and each.last_step.when == self.first_index
+        }
+        return bool(following) and not following & set(self.owners)
 
     @property
     def is_untrained(self) -> bool:
@@ -174,6 +185,7 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
         ),
         earlier_use=_earlier_use(failure, node, names),
         turns=(first.turn, call.turn) if first.site is call.site and not call.nested else None,
+        first_index=first.index,
         companions=_companions(split.carriers),
         consumers=frozenset(each.op for each in consumers),
         callers=_callers(first.site, call.site),
