@@ -68,8 +68,8 @@ bt.draw(loss)
 # This record is the **graph**. The arrows follow the forward pass, and backward walks against them.
 # It has three kinds of part:
 #
-# - A **leaf** is a tensor that the graph starts from and that collects a gradient in `.grad`. Here
-#   it is `weight`; in a model, the parameters.
+# - A **leaf** is a tensor that no node made, so the graph starts from it. If it requires grad,
+#   backward adds its gradient to its `.grad`. Here that is `weight`; in a model, the parameters.
 # - A **node** stands for one operation, and computes that operation's derivative. A tensor's
 #   `grad_fn` is the node that made it.
 # - A **saved tensor** is a value from the forward pass that a node needs for its derivative. While
@@ -81,7 +81,8 @@ bt.draw(loss)
 # | `scaled.tanh()` | `1 - hidden**2` | `hidden`, which it calls `result` |
 # | `hidden.sum()` | `1` | No tensor |
 #
-# In the picture, `● result 3` is a held tensor of shape 3, and `→ hidden` names the node's output.
+# In the picture, `● result (3,)` is a held tensor and its shape, and `→ hidden` names the node's
+# output.
 #
 # ## What is left after backward
 
@@ -166,10 +167,10 @@ with bt.watch(), bt.expect_error("second time"):
 
 # %% [markdown]
 # Follow the red edge. `hidden` is the **carrier**: the tensor through which a new graph leads into
-# an old one. "A second time" is about the node, not about the loss. Debugging this error means
-# finding the carrier.
+# an old one. "A second time" is about the node, not about the loss. Unless one loss really went
+# through backward twice, debugging this error means finding the carrier.
 #
-# Here there are two repairs. Run the forward pass again, which builds new nodes with new saved
+# Here there are two fixes. Run the forward pass again, which builds new nodes with new saved
 # tensors. Or add the losses, and call backward once. Since backward *adds* to `.grad`, both give
 # the same gradient:
 
@@ -267,7 +268,7 @@ with bt.expect_error("second time"):
 # chapter.
 
 # %% [markdown]
-# The message itself suggests a third repair, `retain_graph=True`.
+# The message itself suggests a third fix, `retain_graph=True`.
 # [The next chapter](02-what-retain-graph-costs.ipynb) shows what that does.
 #
 # ## Exercises

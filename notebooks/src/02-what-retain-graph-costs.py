@@ -21,9 +21,9 @@
 # %% [markdown]
 # # What retain_graph costs
 #
-# The error message advises `retain_graph=True`. The flag does one thing: the backward call that
-# gets it does not [free its saved tensors](01-what-backward-frees.ipynb). Whether that repairs your
-# loop depends on why a second backward reached them.
+# The error message advises `retain_graph=True`. This book calls that *the flag*. It does one thing:
+# the backward call that gets it does not [free its saved tensors](01-what-backward-frees.ipynb).
+# Whether that repairs your loop depends on why a second backward reached them.
 
 # %% [markdown] tags=["slide"]
 # ## One flag, four outcomes
@@ -52,7 +52,8 @@ device = bt.device()
 # %% [markdown]
 # To tell them apart you need a **reference**: a version of the loop that is plainly right, however
 # slow. `bt.compare` runs each version on a fresh copy of what `setup` builds, and compares its
-# gradients with the reference's. In its pictures, `Addmm` is the node of an `nn.Linear`.
+# gradients with the reference's. The result is a *lab*, with a row for each version. In its
+# pictures, `Addmm` is the node of an `nn.Linear`.
 
 
 # %%
@@ -127,7 +128,7 @@ lab
 
 # %% [markdown] tags=["teacher"]
 # Select "flag on the second": the line that raises has the flag on it. A traceback points to the
-# call that found the saved tensors freed, and never to the call that freed them.
+# call that found the saved tensors freed, not to the earlier call that freed them.
 
 # %% [markdown]
 # **The flag belongs on the earlier call**, not on the one in the traceback. There it gives the
@@ -230,7 +231,8 @@ lab
 # %% [markdown]
 # You have traded one error for another. The last layer's node saved that layer's weight: a view of
 # it, not a copy. `optimizer.step()` then changed it in place. The graph now holds old activations
-# beside a new weight, and PyTorch refuses to mix them.
+# beside a new weight, and PyTorch refuses to mix them. It can tell because each tensor has a
+# *version*, which counts its changes in place.
 #
 # A retained graph describes the forward pass that built it. For gradients at the new weights, run
 # the forward pass again. Do not count on this error to warn you: some optimizers
@@ -370,7 +372,8 @@ with bt.expect_error("second time"):
 # ## Key points
 #
 # - `retain_graph=True` stops one backward call from freeing. It goes on the earlier call.
-# - Use it when you can name the later backward that needs the same nodes, at the same weights.
+# - Use it when you can name the later backward that needs the same nodes, and no step in between
+#   changes the weights behind them.
 # - Elsewhere it costs work and memory, trades the error for another, or hides wrong gradients.
 # - A loop is repaired when its gradients match a reference, not when it runs.
 # - `create_graph` is for derivatives of gradients. `retain_grad` is for `.grad` on a non-leaf.

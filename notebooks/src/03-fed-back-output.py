@@ -242,17 +242,17 @@ with bt.expect_error("modified by an inplace operation"):
 
 # %% [markdown]
 # To pass a gradient back to `previous`, the layer needs the weight that it multiplied
-# by. It saves that weight itself, not a copy. Then `optimizer.step()` overwrites it in
-# place. Every tensor has a version counter, so a later backward notices, and refuses.
+# by. `optimizer.step()` has changed that saved weight, so you get
+# [the in-place error](02-what-retain-graph-costs.ipynb).
 #
-# This can take until iteration 3. In iteration 1 the layer's input needs no gradient,
-# so the weight need not be saved.
+# The error may not come until iteration 3. In iteration 1 the layer's input needs no gradient, so
+# the weight need not be saved.
 #
 # ### A fused optimizer slips past the check
 #
-# `Adam(fused=True)` changes the weights without raising their version. To see what that
-# does to the gradients, you need a reference: the same loop, in which each saved tensor
-# is a copy that no step can touch.
+# `Adam(fused=True)` changes the weights and leaves their version as it was. To see what that does
+# to the gradients, you need a reference: the same loop, in which each saved tensor is a copy that
+# no step can touch.
 
 
 # %%
@@ -352,9 +352,9 @@ explorer
 # keeps iteration 1 alive when no variable names it: the chain of edges from `output`.
 
 # %% [markdown]
-# The line rises for as long as the sequence lasts. The work is worse: the tenth
-# backward runs through ten iterations, and the fortieth through forty. Double the
-# length twice, and watch each column.
+# The line rises for as long as the sequence lasts. The work grows faster still: the tenth backward
+# runs through ten iterations, and the fortieth through forty. Double the length twice, and watch
+# each column.
 
 # %% tags=["shows-retaining-costs-linear-memory-and-quadratic-work"]
 kept, cut = [], []
@@ -447,8 +447,7 @@ def in_windows(model, optimizer, data, targets, window):
 
 
 # %% [markdown]
-# The lab runs each version from the same weights, and compares the gradients at every
-# optimizer step. The sequence has four items.
+# Compare all of these on a sequence of four items.
 
 # %% tags=["shows-detaching-matches-the-reference-and-windows-differ"]
 lab = bt.compare(
@@ -533,9 +532,8 @@ assert after < before / 20
 # %% [markdown]
 # ## What the cut costs
 #
-# A cut lets values go forward, and stops gradients from coming back. To see where they
-# stop, hold the weights still and ask which of eight inputs get a gradient from the
-# last loss.
+# A cut lets values go forward, and stops gradients from coming back. To see where they stop, take
+# no steps, and ask which of eight inputs get a gradient from the last loss.
 
 
 # %%
@@ -658,8 +656,9 @@ print("accuracy:", *(f"{value:.3f}" for value in quick))
 assert max(quick) > 0.8
 
 # %% [markdown]
-# A good score here is luck, since no gradient asks the cell to keep the bit. Choose the
-# window from the longest delay that your model has to bridge.
+# A good score here does not show that the cell learned to remember: no gradient reaches the
+# iteration that read the bit. Choose the window from the longest delay that your model has to
+# bridge.
 #
 # | Your model | Backward, step and detach | Saved tensors held |
 # |---|---|---|

@@ -16,8 +16,8 @@
 #       cell, or be the same line one batch earlier.
 #     - A dataset holds only numbers. It holds tensors, and a tensor keeps its graph through
 #       indexing, stacking and moving.
-#     - The flag belongs on the call that fails. It acts on later calls, and brings back nothing
-#       that was freed.
+#     - The flag belongs on the call that fails. It helps only later calls, and brings back
+#       nothing that was freed.
 # ---
 
 # %% [markdown]
@@ -28,8 +28,9 @@
 #
 # > RuntimeError: Trying to backward through the graph a second time
 #
-# Your loop has one `backward`, and `retain_graph=True` changes nothing. Print a batch's `grad_fn`.
-# If it is not `None`, your data came out of another model and still leads into that model's graph.
+# Your loop has one `backward`, and it may fail even with `retain_graph=True`. Print a batch's
+# `grad_fn`. If it is not `None`, your data still leads into a graph, usually that of the model
+# which made it.
 #
 # ```diff
 # - features = encoder(images)
@@ -375,8 +376,8 @@ for method in ("spawn", "forkserver"):
 #
 # ### If the encoder is finished
 #
-# Then the features are data, and need no graph. Here are four things that you might try. The
-# reference takes the features through a Python list, where no graph can follow.
+# Then the features are data, and need no graph. Here are four things that you might try, on fresh
+# features. The reference takes the features through a Python list, where no graph can follow.
 
 
 # %%
@@ -525,7 +526,7 @@ lab
 # Now `no_grad` is wrong: the encoder gets no gradient. The flag is wrong as well, since every batch
 # after the first uses features from before the encoder's steps. It is silent here because this
 # one-layer encoder's graph saved no weight. When a saved weight changes, you get
-# [the in-place error](03-fed-back-output.ipynb) instead.
+# [the in-place error](02-what-retain-graph-costs.ipynb) instead.
 #
 # ### Both repairs learn
 
@@ -602,7 +603,7 @@ assert sum(gaps) / len(gaps) > 0.05 and any(dead)
 # output as it is.
 #
 # The question's learning rate of 0.001 would hide this bug. After ten epochs on these digits,
-# neither model has learned enough to tell them apart.
+# both models have learned so little that their accuracies are close.
 
 # %% tags=["shows-a-small-learning-rate-hides-the-relu"]
 plain, clipped = fit(nn.Identity(), 0, 0.001), fit(nn.ReLU(), 0, 0.001)

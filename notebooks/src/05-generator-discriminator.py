@@ -178,10 +178,9 @@ for name, parameter in names.items():
 assert generator[0].weight.grad.norm() > 0
 
 # %% [markdown]
-# On the way it frees the generator's saved tensors. The generator's loss has new nodes of
-# its own, but two carriers lead from them into the old ones: `embeddings` directly, and
-# `task_loss` through the classifier. The classifier's nodes have not run yet, so their saved
-# tensors are still held.
+# On the way it frees the generator's saved tensors. The generator's loss has two branches that no
+# backward has run yet: the classifier, and the second call of the discriminator. Both lead into the
+# generator's old nodes through `embeddings`, the carrier.
 
 # %% tags=["slide"]
 lessons.three_states(broken, setup=setup)
@@ -350,7 +349,7 @@ lab
 # ### Retaining is right, and wasteful
 #
 # `retain` backpropagates through the generator twice in each iteration, and throws the first
-# result away. `detach` gets the same gradients from one pass.
+# result away. `detach` gets the same gradients from one backward pass through it.
 
 # %% tags=["shows-retaining-is-right-but-wasteful"]
 for name in ("retain", "detach"):
@@ -381,9 +380,8 @@ costs
 # less, because every version pays for the same forward pass. At this size, times are noisy.
 
 # %% [markdown]
-# At full size the extra pass shows in the time. A stand-alone version of the loop, with
-# BERT-base and two batches of 32 × 128 tokens on an NVIDIA H200, took 193 ms an iteration when
-# retaining, and 118 ms with `detach()` or `inputs=`.
+# At full size the extra pass shows in the time: [The same code on a GPU](11-cpu-and-gpu.ipynb) has
+# measurements with BERT-base.
 #
 # Retaining is also fragile. It is right only because `g_optimizer.zero_grad()` comes between
 # the two backward calls. Many loops clear all gradients at the top instead. Then the
@@ -419,9 +417,9 @@ assert order["clear_first"].verdict == "wrong"
 # %% [markdown]
 # ### `inputs=` stops backward without a cut
 #
-# Backward runs only the nodes that lie between the loss and the leaves you name. A node that
-# does not run frees nothing. In the picture, the discriminator's saved tensors are freed and
-# the generator's are still held.
+# With `inputs=`, backward runs only the nodes that lie between the loss and the leaves you name. A
+# node that does not run frees nothing. In the picture, the discriminator's saved tensors are freed
+# and the generator's are still held.
 
 # %% tags=["shows-inputs-neither-runs-nor-frees-generator"]
 models = setup()
@@ -523,9 +521,9 @@ objectives
 
 # %% [markdown]
 # It runs, and the discriminator's gradient is the same. The generator's is not, for two
-# reasons. It faces the discriminator as it was before its step. And climbing the loss on the
-# true labels is not the same as descending it on the flipped ones. To see the second reason
-# alone, give both objectives the same discriminator.
+# reasons. The generator faces the discriminator as it was before that model's step. And climbing
+# the loss on the true labels is not the same as descending it on the flipped ones. To see the
+# second reason alone, give both objectives the same discriminator.
 
 # %%
 lessons.predict(

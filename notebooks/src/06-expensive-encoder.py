@@ -309,7 +309,8 @@ lab
 
 # %% [markdown]
 # Recomputing runs the encoder forward and backward for every query. Retaining spares you the
-# repeated forward passes, and none of the backward passes. To see that, count them.
+# repeated forward passes, and none of the backward passes. To see that, count the passes through
+# the encoder.
 
 
 # %% tags=["shows-recompute-encodes-for-every-query"]
@@ -382,8 +383,8 @@ replay
 
 # %% [markdown]
 # This rests on one condition: the inner steps must not change a weight that the encoder uses. If
-# the two models share a layer, the saved weights are out of date by the time you resume, as they
-# are in [the output that is fed back](03-fed-back-output.ipynb).
+# the two models share a layer, the head's steps change its weight before you resume. If the
+# encoder's graph saved that weight, you get [the in-place error](02-what-retain-graph-costs.ipynb).
 
 # %% tags=["shows-a-shared-layer-breaks-resuming"]
 things = setup(depths=(2, 1), count=1, steps=2, rows=4, width=3)
@@ -544,9 +545,9 @@ assert peak["even"]["encode_twice"] < 0.8 * peak["even"]["cut_and_resume"]
 # Encoding twice never holds both models' saved tensors together,
 # so it gains most when the two hold about the same amount.
 #
-# The last row shows a second overlap. A retained `loss` keeps the *head's* saved tensors while the
-# next query runs forward. Freeing on the last query does nothing about that, so with a deep head it
-# hardly helps.
+# The table's last row shows a second overlap. A retained `loss` keeps the *head's* saved tensors
+# while the next query runs forward. Freeing on the last query does nothing about that, so with a
+# deep head it hardly helps.
 
 # %% tags=["shows-retaining-also-overlaps-head-graphs"]
 row = peak["deep head"]
@@ -581,9 +582,10 @@ def rewind(encoder, head, encoder_optimizer, head_optimizer, examples):
 
 
 # %% [markdown]
-# That is enough only if the inner loop draws no random numbers. `checkpoint` has no such condition:
-# it stores the random state, and encodes again from that state when backward arrives. With it,
-# encoding twice is cut and resume around another encoder call.
+# That is enough only if the inner loop draws no random numbers. PyTorch's `checkpoint` has no such
+# condition. It runs the encoder without keeping its activations, stores the random state, and
+# encodes again from that state when backward arrives. With it, encoding twice is cut and resume
+# around another encoder call.
 
 
 # %%
@@ -593,7 +595,7 @@ def checkpointed(encoder, **others):
 
 # %% [markdown]
 # Recomputing cannot be the reference here. It draws a mask for every query, where the original loop
-# has one for each example. Retaining keeps that one mask, so it takes over.
+# has one for each example. Retaining keeps that one mask, so it is the reference instead.
 
 # %% tags=["shows-dropout-needs-the-random-state-replayed"]
 small = partial(setup, depths=(3, 3), count=2, steps=2, rows=128, width=8)
@@ -617,8 +619,9 @@ for name in ("cut and resume", "rewind", "checkpointed"):
 dropout_lab
 
 # %% [markdown]
-# Batch norm has a side effect that neither remedy undoes. In training mode, every forward pass
-# updates its running statistics, also under `no_grad`. Encode twice, and they update twice.
+# Batch norm has a side effect that neither `fork_rng` nor `checkpoint` undoes. In training mode,
+# every forward pass updates its running statistics, also under `no_grad`. Encode twice, and they
+# update twice.
 
 # %% tags=["shows-batch-norm-updates-twice"]
 updates = {}

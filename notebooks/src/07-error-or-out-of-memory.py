@@ -263,8 +263,8 @@ board
 # yields both. Then show that with the cut, the first switch changes no outcome.
 
 # %% [markdown]
-# In one connected graph, each backward call frees what the next one needs, so only both flags
-# together help. Retaining on the second loss alone fails at once, which is not what the asker saw.
+# Without the cut, each backward call frees what the next one needs, so only both flags together
+# help. Retaining on the second loss alone fails at once, which is not what the asker saw.
 
 
 # %% tags=["shows-connected-graph-needs-both-flags"]
@@ -295,8 +295,9 @@ assert failure(first=True, second=True, cut=True) is None
 # %% [markdown]
 # ## Why not sum the losses?
 #
-# The reply's first advice is one backward on `loss + loss2`. That suits two losses that are
-# independent. Here `loss2` is built from `pixels.grad`, which is `None` until a backward has run.
+# The reply's first advice is one backward on `loss + loss2`. That works when both losses exist
+# before any backward. Here `loss2` is built from `pixels.grad`, which is `None` until a backward
+# has run.
 
 # %% tags=["shows-summing-losses-has-no-pixel-gradient"]
 embeddings = encoder(prompt).detach().requires_grad_()
@@ -321,7 +322,7 @@ with bt.expect_error("second time"):
 
 # %% [markdown]
 # Backward on `loss2` alone works, cut or not, because `autograd.grad` goes no further back than
-# `pixels`. But to get past iteration 1, the embeddings must be a leaf.
+# `pixels`. But iteration 2 still fails, unless the embeddings are a leaf.
 
 
 # %% tags=["shows-autograd-grad-then-second-loss-needs-leaf"]
@@ -427,8 +428,9 @@ assert leaf.grad.norm() > 0
 # %% [markdown]
 # ## Where the memory goes
 #
-# The flag was needed for the small graph of the encoder. But it applies to every node that the
-# call runs, so the generator's saved tensors stay held as well.
+# Go back to the asker's loop, which retains on `loss2`. The flag was needed for the small graph of
+# the encoder. But it applies to every node that the call runs, so the generator's saved tensors
+# stay held as well.
 
 # %%
 lessons.predict(
@@ -439,7 +441,7 @@ lessons.predict(
             "to the old ones and to the encoder, but not to the generator's nodes."
         ),
         "It nearly doubles in iteration 2, and stays there": (
-            "The last iteration's graph is still alive while the next is built. It goes "
+            "The previous iteration's graph is still alive while the next is built. It goes "
             "once `image` and `loss2` both name new tensors, so there are never three."
         ),
         "It stays flat": (
@@ -552,10 +554,8 @@ assert capped["leaf, in place"].fits
 assert capped["leaf, optimizer"].fits
 
 # %% [markdown]
-# The pattern is the same at full size. A stand-alone version of this loop, with an 859M-parameter
-# UNet in float16 and random weights, was measured on an NVIDIA H200. Retaining, it peaked at 11.3,
-# 18.3 and 18.3 GiB in its first three iterations, and under a 15 GiB cap it ran out of memory in
-# the second. With a leaf it ran in 11.9 GiB, and in 7.9 GiB with the models frozen too.
+# The pattern is the same at full size: [The same code on a GPU](11-cpu-and-gpu.ipynb) has
+# measurements with a UNet.
 #
 # ## It runs. Does it follow the guidance?
 #
@@ -596,9 +596,10 @@ for name, process in {"cut": processor, "not cut": normalize}.items():
     assert change < 1e-5
 
 # %% [markdown]
-# With the cut, then, the goal never reaches the embeddings. You need no second loss to get it
-# there. `tensor.backward(gradient)` resumes the chain rule from a gradient that you already have,
-# as in [the expensive encoder](06-expensive-encoder.ipynb).
+# So `loss2` carries no guidance, cut or not. With the cut, `loss` does not reach the embeddings
+# either, and the goal has no effect on them. You need no second loss to pass the guidance on.
+# `tensor.backward(gradient)` resumes the chain rule from a gradient that you already have, as in
+# [cut and resume](06-expensive-encoder.ipynb).
 #
 # But from which tensor? Here are four ways to cross the cut. The reference has no cut at all.
 
@@ -736,8 +737,8 @@ assert ratio["resume at pixels"] < 0.1 and ratio["sum of differences"] > 1
 # - Which flag helps is evidence: it tells you which backward calls share nodes.
 # - A tensor computed before the loop carries its graph into every iteration. To optimize it, make
 #   it a leaf once, and update it in place.
-# - A retained graph keeps its saved tensors until the last tensor that leads to it is gone. Here
-#   it overlaps the next forward, so the peak jumps once. That is not a leak.
+# - Saved tensors stay held until a backward frees them, or nothing leads to their graph. Here the
+#   retained graph overlaps the next forward pass, so the peak jumps once. That is not a leak.
 # - To cross a cut, pass the gradient to `backward`, through the operations that the cut skipped.
 # - A loop that runs can still ignore its loss. Compare its gradients with a reference.
 

@@ -210,10 +210,10 @@ for name, tensor in suspects.items():
     assert not tensor.is_leaf
 
 # %% [markdown]
-# That is the test for a suspect: a tensor that exists before the loop should have
-# no `grad_fn`. If it has one and its source is not meant to train, see
-# [Backward only once](04-backward-only-once.ipynb). If it is too costly to compute
-# again, see [The expensive encoder](06-expensive-encoder.ipynb).
+# That is the test for a suspect: a tensor that is made before the loop, and goes into every loss,
+# should have no `grad_fn`. If it has one and its source is not meant to train, see
+# [Backward only once](04-backward-only-once.ipynb). If it is too costly to compute again, see
+# [One expensive encoding](06-expensive-encoder.ipynb).
 #
 # ## Caches
 #
@@ -438,13 +438,14 @@ lab
 
 # %% [markdown]
 # Retaining fails here, because the step changes a weight that the critic's old graph
-# saved. Make everything that goes into a buffer under `no_grad`: values, old log
+# saved. Make everything that you store with a rollout under `no_grad`: values, old log
 # probabilities, bootstrapped targets and sampled actions.
 #
 # ## Running losses
 #
 # To take one step for every two batches, this loop adds up their losses. It never
-# resets the total, so the second backward reaches the first two batches again.
+# resets the total, so the second backward reaches the first two batches again. With no step between
+# the calls, the flag would [count them twice, in silence](02-what-retain-graph-costs.ipynb).
 
 
 # %% tags=["shows-running-total-fails"]
@@ -790,11 +791,11 @@ for run in (1, 2):
 # ## Key points
 #
 # - Look for a tensor that has a `grad_fn` and outlives its iteration.
-# - If gradients should flow through it, compute it again in each iteration.
+# - If this loss should train what made it, compute it again in each iteration.
 # - If it is a statistic or a target, detach it or make it under `no_grad`.
 # - With no such tensor, look for a second backward call on the same loss.
-# - `retain_graph=True` repaired none of these loops. It gave another error, or
-#   wrong gradients and no error.
+# - `retain_graph=True` repaired none of these loops. It gave an error, or wrong gradients and no
+#   error.
 
 # %% [markdown] tags=["teacher"]
 # Have students sort the sections into "compute again", "cut" and "neither". Then ask

@@ -47,7 +47,7 @@ from backward_twice import lessons
 device = bt.device()
 
 # %% [markdown]
-# We check each result against an independent reference, in float64 so that rounding hides
+# Each result is checked against an independent reference, in float64 so that rounding hides
 # nothing.
 
 # %%
@@ -67,9 +67,9 @@ def agrees(name, found, reference, tolerance=1e-8):
 # %% [markdown]
 # ## Jacobian rows
 #
-# One backward gives the gradient of one number. A Jacobian needs a gradient for each output,
-# all from one forward pass. `torch.autograd.grad` frees saved tensors just as `backward` does,
-# so the second row fails.
+# One backward gives one gradient, that of a single output or of a weighted sum of outputs. A
+# Jacobian needs a gradient for each output, all from one forward pass. `torch.autograd.grad` frees
+# saved tensors just as `backward` does, so the second row fails.
 
 # %% tags=["shows-second-jacobian-row-fails"]
 matrix, point = random(3, 4) / 2, random(4).requires_grad_()
@@ -104,8 +104,9 @@ assert agrees("rows, closed form", torch.stack(rows), jacobian)
 #
 # ## Gradient penalty
 #
-# A gradient penalty puts a model's slope into its loss. Here a critic is penalized where the
-# slope of its score, with respect to its input, has a length other than 1.
+# A gradient penalty puts a model's slope into its loss. Here a *critic*, the discriminator of a
+# Wasserstein GAN, is penalized where the slope of its score, with respect to its input, has a
+# length other than 1.
 
 
 # %%
@@ -210,7 +211,7 @@ retain(critic, samples)
 assert agrees("retained, no penalty at all", critic[0].weight.grad, unpenalized)
 
 # %% [markdown]
-# Beware of `forward_again`. A Wasserstein GAN computes its penalty on a forward pass of its
+# Beware of `forward_again`. A Wasserstein GAN usually computes its penalty on a forward pass of its
 # own, so a forgotten `create_graph=True` gives no error there.
 #
 # ### When the grad call was not needed
@@ -319,8 +320,8 @@ def maml_losses(create_graph):
 
 
 # %% [markdown]
-# Without the flag, you meet the error if the outer loss reuses part of the inner forward pass,
-# such as the support loss.
+# Without `create_graph=True`, you meet the error if the outer loss reuses part of the inner forward
+# pass, such as the support loss.
 
 # %% tags=["shows-maml-reusing-support-loss-fails"]
 support_loss, query_loss = maml_losses(create_graph=False)

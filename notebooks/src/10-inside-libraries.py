@@ -58,8 +58,8 @@ from backward_twice import lessons
 device = bt.device()
 
 # %% [markdown]
-# Each fix is held against a reference. `check_gradients` prints the relative
-# difference, and asserts that it is no more than rounding.
+# Each fix is compared with a reference. `check_gradients` prints the relative difference, and
+# asserts that it is no more than rounding.
 
 
 # %% tags=["hide-input"]
@@ -157,9 +157,9 @@ print("gradients:", lab["return the loss"].verdict)
 assert lab["return the loss"].verdict == "same"
 
 # %% [markdown]
-# With two optimizers you switch to manual optimization and make the calls yourself.
-# `toggle_optimizer` sets `requires_grad` to `False` on the other optimizer's
-# parameters, so it looks as if it keeps the two models apart.
+# With two optimizers, say for a generator and its discriminator (here `critic`), you switch to
+# manual optimization and make the calls yourself. `toggle_optimizer` sets `requires_grad` to
+# `False` on the other optimizer's parameters, so it looks as if it keeps the two models apart.
 
 
 # %%
@@ -364,8 +364,8 @@ for iteration in range(2):
 # `UNet2DConditionModel`. You tune text embeddings so that the denoised image gets a
 # better score. The question does not show where its embeddings came from. We infer a
 # text encoder that ran once before the loop, and an image processor that cuts the
-# graph. Small stand-ins play both, and the score. The score's gradient crosses the cut
-# as the argument of `image.backward`.
+# graph. The encoder, the processor and the score are small stand-ins. The score's gradient crosses
+# the cut as the argument of `image.backward`.
 
 # %%
 from diffusers import DDIMScheduler, UNet2DConditionModel
@@ -554,7 +554,7 @@ check_gradients("as an argument", gradients(as_argument), gradients(direct))
 
 # %% [markdown]
 # Checkpointing can compute saved tensors again, but that does not buy you a second
-# backward. What it needs for that is freed by the first.
+# backward. Unless the first backward retains, the second raises as usual.
 
 # %% tags=["shows-checkpoint-allows-no-second-backward"]
 loss = checkpoint(torch.tanh, inputs, use_reentrant=False).sum()
@@ -611,9 +611,9 @@ with bt.expect_error("second time"):
     second.backward()
 
 # %% [markdown]
-# Here the tempting flag gives another error. The backward was compiled at its first
-# call, on the promise that it may reuse the memory of saved intermediate results, such
-# as the two products.
+# Here the tempting flag gives another error. The backward was compiled at its first call, which did
+# not retain. So it is built to reuse the memory of saved intermediate results, such as the two
+# products.
 
 # %% tags=["shows-compiled-refuses-retain"]
 first, second = compiled(left, right)
@@ -669,7 +669,7 @@ check_gradients("detached", loop(compiled, detach=True), loop(loss_and_average))
 #
 # - Count the library's backward calls as well as your own.
 # - Toggling an optimizer does not cut a graph, and `eval()` does not stop recording.
-# - Retaining applies to the whole graph. In BERT it cost a wasted pass, and in the
+# - Retaining applies to every node that the call runs. In BERT it cost a wasted pass, and in the
 #   UNet nearly twice the memory.
 # - Reentrant checkpointing calls backward for each segment. Prefer
 #   `use_reentrant=False`.

@@ -138,8 +138,8 @@ loss.backward()
 assert not is_held(after="backward()")
 
 # %% [markdown]
-# The book's charts count *tensor memory*: the bytes of the tensors that a loop makes. On a GPU the
-# memory explorer reads the allocator too.
+# The book's charts count *tensor memory*: the bytes of the tensors that a loop makes. On a GPU,
+# `lessons.explore_memory` reads the allocator too.
 #
 # **Measured elsewhere.** Tensor memory equalled the allocator's count for an MLP and a transformer.
 # It was 20% lower for convolutions. The first matrix product and the first backward each allocated
@@ -151,7 +151,7 @@ assert not is_held(after="backward()")
 # raises too when it is refused, although the operating system may swap, or end the process, first.
 #
 # **Measured elsewhere.** The loop of
-# [either the error, or out of memory](07-error-or-out-of-memory.ipynb), with a UNet of 859 million
+# [The error, or out of memory](07-error-or-out-of-memory.ipynb), with a UNet of 859 million
 # parameters in float16, peaked at 11.3, 18.3 and 18.3 GiB in three iterations that retained the
 # graph. Under a cap of 15 GiB it ran out of memory in iteration 2. The repaired loop ran in 11.9
 # GiB, and in 7.9 GiB with the models frozen.
@@ -192,7 +192,7 @@ assert not is_held(after="clear_frames")
 #
 # ## `.to(device)` and leaves
 #
-# This line works on a laptop, and stops working on a GPU:
+# This line makes a leaf on a CPU, and does not on a GPU:
 #
 # ```python
 # prompt = torch.zeros(3, requires_grad=True).to(device)
@@ -248,8 +248,9 @@ assert registered == ["moved_first"]
 # ### Cut and resume needs a float32 leaf
 #
 # [Cut and resume](06-expensive-encoder.ipynb) adds up many gradients in `leaf.grad`, which has the
-# leaf's type. Under autocast the encoding is bfloat16, and so is a leaf made from it. That type has
-# eight significant bits: once a sum is large enough, a small term no longer changes it.
+# leaf's type. Under autocast to bfloat16, the encoding has that type, and so does a leaf made from
+# it. That type has eight significant bits: once a sum is large enough, a small term no longer
+# changes it.
 
 # %% tags=["shows-bfloat16-drops-small-terms"]
 total = torch.tensor(256.0, dtype=torch.bfloat16).to(device)
@@ -258,7 +259,8 @@ assert total + 1 == total
 
 # %% [markdown]
 # Here is the encoder's gradient after an inner loop, for a leaf of each type. The reference is the
-# same loop in float32 throughout. The head takes no steps, so that rounding is the only difference.
+# same loop in float32 throughout. `steps` counts the inner iterations. The head's weights stay
+# fixed, so that rounding is the only difference.
 
 # %%
 where = device if on_gpu else torch.device("cpu")  # autocast differs by backend
@@ -364,9 +366,9 @@ assert learning[-1] < 0.1 * learning[0]
 #
 # ### A float16 sum overflows
 #
-# The other 16-bit type, float16, has more precision and far less range. Outside autocast, a sum of
-# float16 values is float16 too, and one grey image is enough to overflow it. Ask for a float32
-# result.
+# The other 16-bit type, float16, has more precision than bfloat16, and far less range. Outside
+# autocast, a sum of float16 values is float16 too, and one grey image is enough to overflow it. Ask
+# for a float32 result.
 
 # %% tags=["shows-a-float16-sum-overflows"]
 image = torch.full((3, 224, 224), 0.5, dtype=torch.float16).to(device)
@@ -382,7 +384,7 @@ assert image.sum(dtype=torch.float32).item() == image.numel() / 2
 #
 # On a GPU, a line of Python only puts work in a queue, and returns. A clock that does not wait for
 # the queue measures how fast you filled it. The first call also pays for set-up. So warm up, and
-# synchronize before each reading of the clock. The book's fix labs synchronize too.
+# synchronize before each reading of the clock. `bt.compare` synchronizes too.
 
 
 # %%
@@ -446,8 +448,8 @@ for loop, expected in [(retain, 20), (cut_and_resume, 1)]:
 # | Cut and resume | 0.23 s |
 #
 # For [a generator and a discriminator](05-generator-discriminator.ipynb), with BERT-base and two
-# such batches in float32, a step took 193 ms and 7.0 GiB with `retain_graph=True`. With `detach()`
-# or `inputs=` it took 118 ms and 6.5 GiB.
+# batches of that size in float32, an iteration took 193 ms and 7.0 GiB with `retain_graph=True`.
+# With `detach()` or `inputs=` it took 118 ms and 6.5 GiB.
 #
 # ## Has this book run on a GPU?
 #
