@@ -24,6 +24,7 @@ sphinx:
     html_title: Backward Twice
     html_static_path: [book/static]
     html_css_files: [book.css]
+    html_context: {default_mode: auto} # else the theme logs an error
     html_copy_source: false
     html_theme_options:
       navbar_persistent: [] # else the phone menu opens nothing
@@ -35,5 +36,6 @@ sphinx:
     nb_merge_streams: true
     nb_execution_show_tb: true
     nb_mime_priority_overrides: [[html, application/vnd.jupyter.widget-view+json, null]]
+    add_module_names: false
     autodoc_typehints: none
     default_role: code

@@ -9,7 +9,9 @@ from nbclient import NotebookClient
 from tools.chapters import ROOT
 
 
-def run_notebook(notebook, *, prelude=None, folder=ROOT / "notebooks", environment=None, python=None):
+def run_notebook(
+    notebook, *, prelude=None, folder=ROOT / "notebooks", environment=None, python=None
+):
     """`prelude` names a module of tests/kernels to start first."""
     if isinstance(notebook, os.PathLike):
         notebook = nbformat.read(notebook, as_version=4)
@@ -22,4 +24,6 @@ def run_notebook(notebook, *, prelude=None, folder=ROOT / "notebooks", environme
     client = NotebookClient(notebook, timeout=900, kernel_name="python3")
     client.km = client.create_kernel_manager()
     client.km.kernel_spec.argv[0] = str(python or sys.executable)
-    return client.execute(cwd=str(folder), env={**os.environ, **(environment or {})}, cleanup_kc=True)
+    return client.execute(
+        cwd=str(folder), env={**os.environ, **(environment or {})}, cleanup_kc=True
+    )

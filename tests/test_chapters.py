@@ -25,7 +25,9 @@ def text_of(cells, kind):
 
 @each(CHAPTERS)
 def test_the_committed_notebook_equals_its_source(chapter):
-    assert chapter.path.read_text(encoding="utf-8") == chapter.committed_text(), "run: make notebooks"
+    assert chapter.path.read_text(encoding="utf-8") == chapter.committed_text(), (
+        "run: make notebooks"
+    )
 
 
 def test_every_notebook_has_a_source_and_a_place_in_the_book():
@@ -45,7 +47,9 @@ def test_the_tagged_cells_are_the_listed_behaviours_and_each_asserts():
         if tag.startswith("shows-")
     ]
     assert sorted(name for name, _ in tagged) == sorted(record.listed_behaviours())
-    assert [name for name, cell in tagged if not re.search(r"assert|expect_error\(", cell.source)] == []
+    assert [
+        name for name, cell in tagged if not re.search(r"assert|expect_error\(", cell.source)
+    ] == []
 
 
 @each(CASES)
@@ -118,5 +122,7 @@ def test_the_book_shows_a_gpu_record_or_says_that_there_is_none(tmp_path, monkey
 
     monkeypatch.setattr(lessons.record, "GPU_RECORD", tmp_path / "record.json")
     assert "have not been run on CUDA" in str(lessons.gpu_record())
-    record.write_record(tmp_path / "record.json", "a card", {record.listed_behaviours()[0]: "failed"})
+    record.write_record(
+        tmp_path / "record.json", "a card", {record.listed_behaviours()[0]: "failed"}
+    )
     assert re.search("On a card with torch .* 1 failed", str(lessons.gpu_record()))

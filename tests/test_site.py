@@ -27,12 +27,17 @@ def test_pages_are_small_described_and_show_no_path_of_this_machine(pages):
         assert path.stat().st_size < 1_000_000
         assert len(page.find("meta", attrs={"name": "description"})["content"]) > 40
         source = path.read_text(encoding="utf-8")
-        assert not re.search(rf"{re.escape(str(ROOT))}|ipykernel_\d|site-packages|/tmp/", source), path
+        assert not re.search(rf"{re.escape(str(ROOT))}|ipykernel_\d|site-packages|/tmp/", source), (
+            path
+        )
         assert not page.select(".bt-missing, .output.stderr, .output.traceback"), path
 
 
 def test_a_search_for_the_error_matches_the_first_page(site, pages):
-    assert "Trying to backward through the graph a second time" in pages[site / "book/index.html"].title.text
+    assert (
+        "Trying to backward through the graph a second time"
+        in pages[site / "book/index.html"].title.text
+    )
 
 
 def test_no_link_inside_the_book_is_dead(pages):

@@ -78,17 +78,15 @@ def _plan(slots: tuple[plans.Slot, ...]) -> str:
 
 
 def _limits() -> str:
-    rows = {
-        f"`draw` reads a graph to a depth of {walk.MAX_DEPTH:,}, and {walk.MAX_NODES:,} nodes": "The picture marks the cut",
-        f"A picture shows {outline.MAX_OPEN} operations one by one": "Repeats, then neighbours, are folded into boxes with a count",
-        f"`watch` reads a graph to a depth of {recorder.WATCH_DEPTH:,}": "Older nodes have no lines",
-        f"`watch` follows detached values for {watcher.TRACKED_CALLS} backward calls": "A later cut goes unnoticed",
-        f"Names are sought among {names.MAX_VISITS:,} values a frame, and {names.EDGE_ITEMS} items from each end of a list": "The tensor has no name",
-        f"`replay` records {timeline.MAX_ITERATIONS} iterations and {timeline.MAX_NODES:,} nodes": "The replay marks the cut, and still shows an error",
-    }
-    return "\n".join(
-        ["| Limit | Past it |", "|---|---|", *(f"| {a} | {b} |" for a, b in rows.items())]
-    )
+    return f"""| Limit | Past it |
+|---|---|
+| `draw` reads to a depth of {walk.MAX_DEPTH:,}, and {walk.MAX_NODES:,} nodes | The picture marks the cut |
+| A picture shows {outline.MAX_OPEN} operations one by one | They are folded into boxes with a count |
+| `watch` reads a graph to a depth of {recorder.WATCH_DEPTH:,} | Older nodes have no lines |
+| `watch` follows detached values for {watcher.TRACKED_CALLS} backward calls | A later cut goes unnoticed |
+| Names are sought among {names.MAX_VISITS:,} values a frame | The tensor has no name |
+| Of a long list, {names.EDGE_ITEMS} items at each end are searched | The tensor has no name |
+| `replay` records {timeline.MAX_ITERATIONS} iterations, and {timeline.MAX_NODES:,} nodes | It marks the cut |"""
 
 
 def expand(page: str) -> str:

@@ -253,9 +253,11 @@ assert "detach" in finding.marks["created"].place.source
 #   proof. Check a fix by its gradients, with [`bt.compare`](../book/api.md).
 # - **What it did not record.** A graph from before `watch`, or from another thread or process,
 #   has no lines. Inside `torch.compile`, a whole region is one node.
-# - **A variable that was overwritten**, when nothing was recorded. You get suspects.
+# - **A variable that was overwritten**, when nothing was recorded. You get suspects, and the
+#   cause may be wrong.
 # - **Every quiet mistake.** It follows detached values for the first few backward calls only, and
-#   needs several iterations to see growth. No report does not mean no bug.
+#   needs several iterations with a backward to see growth. Only `backward-twice run` also looks at
+#   what a script's variables hold at its end. No report does not mean no bug.
 
 # %% [markdown] tags=["slide"]
 # ## Key points

@@ -8,7 +8,7 @@ from tools.browser import MISSING, find_browser
 @pytest.fixture(scope="module")
 def browser():
     require(find_browser(), MISSING)
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=find_browser())
 

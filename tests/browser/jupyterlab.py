@@ -24,7 +24,11 @@ def serve(folder, home):
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
     token = secrets.token_hex()
-    folders = {"JUPYTERLAB_SETTINGS_DIR": "settings", "JUPYTERLAB_WORKSPACES_DIR": "spaces", "JUPYTER_RUNTIME_DIR": "run"}
+    folders = {
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "spaces",
+        "JUPYTER_RUNTIME_DIR": "run",
+    }
     environment = os.environ | {name: str(home / each) for name, each in folders.items()}
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
@@ -46,6 +50,6 @@ def serve(folder, home):
 
 def run_all(page, address):
     page.goto(address)
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_attached(timeout=120_000)
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    expect(page.locator(".jp-CodeCell").last).to_contain_text("Not yet.", timeout=300_000)
+    expect(page.get_by_text("| Idle")).to_be_visible(timeout=60_000)
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    expect(page.locator(".jp-CodeCell").last).to_contain_text("Not yet.", timeout=180_000)

@@ -1,6 +1,7 @@
 """Operates each kind of widget by mouse and by keyboard, alike on the site and in JupyterLab.
 
-The expectations are those of chapter 07, which has every kind.
+The expectations are those of chapter 07, which has every kind. Options are chosen with Space,
+because JupyterLab keeps the up and down arrows for moving between cells.
 """
 
 import re
@@ -36,13 +37,19 @@ def stepper(widget):
 def lab(widget):
     options, verdict = widget.get_by_role("radio"), shown(widget).locator(".bt-verdict")
     outcomes = widget.locator("table").first.locator(".bt-badge").all_inner_texts()
-    words = {"raises": "It raises", "reference": "The reference", "right": "Right.", "wrong": "Runs, and is wrong", "objective": "another objective"}
+    words = {
+        "raises": "It raises",
+        "reference": "The reference",
+        "right": "Right.",
+        "wrong": "Runs, and is wrong",
+        "objective": "another objective",
+    }
     expected = [words[outcome.split()[-1]] for outcome in outcomes]
     assert len(set(expected)) > 1
     options.first.click()
     expect(verdict).to_contain_text(expected[0])
     for index in range(1, len(expected)):
-        options.nth(index - 1).press("ArrowDown")
+        options.nth(index).press("Space")
         expect(verdict).to_contain_text(expected[index])
     expect(shown(widget).locator(".bt-added").first).to_be_visible()
 
@@ -53,7 +60,7 @@ def memory(widget):
     options.last.click()
     expect(status).to_contain_text(f"“{names[-1]}”")
     expect(status).to_contain_text("stays flat")
-    options.last.press("ArrowUp")
+    options.nth(len(names) - 2).press("Space")
     expect(status).to_contain_text(f"“{names[-2]}”")
     options.first.click()
     expect(status).to_contain_text("jumps once")
@@ -82,7 +89,7 @@ def question(widget):
     for index in range(options.count()):
         expect(shown(widget)).to_have_text(re.compile(r"^\s*(Yes|No)\. \S"))
         replies.append(shown(widget).inner_text())
-        options.nth(index).press("ArrowDown")
+        options.nth((index + 1) % options.count()).press("Space")
         expect(shown(widget)).not_to_have_text(replies[-1], use_inner_text=True)
     assert sum(reply.startswith("Yes") for reply in replies) == 1
 

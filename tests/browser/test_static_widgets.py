@@ -24,6 +24,14 @@ def test_a_widget_works_with_no_kernel(page, address, kind):
     assert page.url == address
 
 
+def test_arrow_keys_move_between_options_and_do_not_turn_the_page(page, address):
+    page.goto(address)
+    options = page.locator(".bt-widget[data-kind=memory]").first.get_by_role("radio")
+    options.first.press("ArrowRight")
+    expect(options.nth(1)).to_be_checked()
+    assert page.url == address
+
+
 @pytest.mark.parametrize("way", ["printed", "scripts off"])
 def test_each_widget_still_shows_its_main_point(browser, address, way):
     with browser.new_context(java_script_enabled=way == "printed") as context:

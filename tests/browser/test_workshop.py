@@ -37,7 +37,11 @@ def test_a_student_copy_holds_no_solution_and_no_note(archive, site, chapter):
     student, instructor = (archive / each / chapter.path.name for each in ("student", "instructor"))
     for cell in chapter.source.cells:
         if {"solution", "teacher"}.intersection(tags_of(cell)):
-            telling = cell.source if cell.cell_type == "code" else cell.source.split("\n")[0].partition("[")[0]
+            telling = (
+                cell.source
+                if cell.cell_type == "code"
+                else cell.source.split("\n")[0].partition("[")[0]
+            )
             assert not any(telling in each for each in sources(student))
             assert any(telling in each for each in sources(instructor))
     # So "Run all" on it is what the tests of the Colab copies run.
@@ -47,7 +51,9 @@ def test_a_student_copy_holds_no_solution_and_no_note(archive, site, chapter):
 def test_run_all_reaches_the_end_of_an_untouched_student_copy_with_no_package_index(archive):
     path = archive / "student" / "13-bug-hunts.ipynb"
     ran = run_notebook(path, folder=path.parent, environment={"PIP_NO_INDEX": "1"})
-    checks = [cell.outputs[-1].data["text/plain"] for cell in ran.cells if "starter" in tags_of(cell)]
+    checks = [
+        cell.outputs[-1].data["text/plain"] for cell in ran.cells if "starter" in tags_of(cell)
+    ]
     assert len(checks) >= 5
     assert all(each.startswith("Not yet.") for each in checks)
 

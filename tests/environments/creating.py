@@ -17,7 +17,9 @@ class Environment:
         self.pip("install", *packages)
 
     def run(self, *arguments, check=True):
-        done = subprocess.run([self.python, *arguments], cwd=self.folder, capture_output=True, text=True)
+        done = subprocess.run(
+            [self.python, *arguments], cwd=self.folder, capture_output=True, text=True
+        )
         assert not (check and done.returncode), done.stderr
         return done
 

@@ -15,7 +15,15 @@ from tools.chapters import all_chapters
 
 pytestmark = [pytest.mark.environments, pytest.mark.xdist_group("colab")]
 COLAB = ("ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1")
-ALSO_THERE = ("torch", "graphviz", "cloudpickle", "scikit-learn", "transformers", "diffusers", "accelerate")
+ALSO_THERE = (
+    "torch",
+    "graphviz",
+    "cloudpickle",
+    "scikit-learn",
+    "transformers",
+    "diffusers",
+    "accelerate",
+)
 
 
 @pytest.fixture(scope="module")

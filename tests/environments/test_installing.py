@@ -30,11 +30,15 @@ def shared_environment(tmp_path_factory):
 
 @pytest.fixture
 def outside(shared_environment):
-    shared_environment.pip("uninstall", "--yes", "backward-twice", "torchviz", "graphviz", "cloudpickle")
+    shared_environment.pip(
+        "uninstall", "--yes", "backward-twice", "torchviz", "graphviz", "cloudpickle"
+    )
     return shared_environment
 
 
-def test_the_first_pages_line_installs_into_a_live_kernel_and_keeps_the_crash(outside, site, tmp_path):
+def test_the_first_pages_line_installs_into_a_live_kernel_and_keeps_the_crash(
+    outside, site, tmp_path
+):
     shutil.copy(site / WHEEL_NAME, tmp_path)
     cells = [
         v4.new_code_cell(BROKEN, metadata={"tags": ["raises-exception"]}),
@@ -55,9 +59,13 @@ def test_it_draws_diagnoses_and_runs_a_chapter(outside, site, source, tmp_path):
     assert ">Exp<" in drawn
 
     (tmp_path / "train.py").write_text(BROKEN)
-    done = outside.run(outside.folder / "bin" / "backward-twice", "run", tmp_path / "train.py", check=False)
+    done = outside.run(
+        outside.folder / "bin" / "backward-twice", "run", tmp_path / "train.py", check=False
+    )
     assert done.returncode == 1
     assert "`state` carries" in done.stderr
 
-    ran = run_notebook(ROOT / "notebooks" / "01-what-backward-frees.ipynb", folder=tmp_path, python=outside.python)
+    ran = run_notebook(
+        ROOT / "notebooks" / "01-what-backward-frees.ipynb", folder=tmp_path, python=outside.python
+    )
     assert "bt-graph" in str(ran.cells)

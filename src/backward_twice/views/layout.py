@@ -110,7 +110,10 @@ def lay_out(outline: Outline, sizes: Sequence[Point], label_widths: Mapping[int,
                 if box.group == group:
                     cluster.node(f"n{number}")
     for tail, head in arrows:
-        dot.edge(f"n{tail}", f"n{head}", weight="1" if boxes[tail].kind == "leaves" else "8")
+        # A carrier with several arrows stands clear above the parameters that they must pass.
+        fans_out = boxes[tail].kind == "carrier" and sum(each == tail for each, _ in arrows) > 1
+        weight = "1" if boxes[tail].kind == "leaves" else "8"
+        dot.edge(f"n{tail}", f"n{head}", weight=weight, minlen="2" if fans_out else "1")
     return _read_layout(json.loads(run_graphviz(dot.source, "json0")), below)
 
 
