@@ -18,6 +18,7 @@ from tools.chapters import ROOT, Chapter, tags_of
 from tools.standalone import LOCAL_LINK, page_of
 
 EXECUTED = ROOT / "_build" / "jupyter_execute" / "notebooks"
+MAX_CONTEXT_LINES = 18
 ASSETS = Path(__file__).with_name("assets")
 
 
@@ -55,11 +56,12 @@ def _slide(label: str, content: str, note: str) -> str:
 
 
 def _outputs(cell: NotebookNode) -> str:
-    return "".join(
+    parts = (
         output.get("data", {}).get("text/html")
         or f"<pre>{html.escape(output.get('text') or output.data['text/plain'])}</pre>"
         for output in cell.outputs
     )
+    return "".join(parts).replace("</pre><pre>", "")  # a kernel sends printed text in pieces
 
 
 def _chapter_slides(chapter: Chapter) -> Iterator[str]:
@@ -74,13 +76,24 @@ def _chapter_slides(chapter: Chapter) -> Iterator[str]:
     )
     executed = nbformat.read(EXECUTED / chapter.path.name, as_version=4)
     ran = {cell.source: cell for cell in executed.cells if cell.cell_type == "code"}
-    heading, question = "", None
+    heading, question, code, context = "", None, "", ""
     for cell, following in zip(cells, [*cells[1:], None], strict=True):
         tags = tags_of(cell)
         if cell.cell_type == "markdown" and (found := re.findall(r"(?m)^#{2,3} (.+)", cell.source)):
             heading, question = found[-1], None
         if cell.source.startswith("lessons.predict("):
             question = next(each for source, each in ran.items() if source.endswith(cell.source))
+            is_short = 0 < code.count("\n") < MAX_CONTEXT_LINES
+            context = (
+                f'<pre class="context">{_highlighted(code, "python")}</pre>' if is_short else ""
+            )
+        elif cell.cell_type == "code" and "setup" not in tags:
+            # The latest loop that was defined is what a question is about.
+            code = (
+                cell.source
+                if cell.source.startswith("def ") and "assert" not in cell.source
+                else ""
+            )
         if not {"slide", "slide-code"}.intersection(tags):
             continue
         note = following.source if following and "teacher" in tags_of(following) else ""
@@ -89,8 +102,10 @@ def _chapter_slides(chapter: Chapter) -> Iterator[str]:
             continue
         title = markdown(f"## {heading}")
         if question is not None and "slide" in tags:
-            ask = "Show the code in the notebook. Take a vote, then click the answer that won."
-            yield _slide(label, title + _outputs(question), ask)
+            # Without the section's heading, which often gives the answer away.
+            yield _slide(
+                label, context + _outputs(question), "Take a vote, then click the answer that won."
+            )
             question = None
         shown = (
             markdown(f"```python\n{cell.source}\n```")
