@@ -16,7 +16,7 @@ from backward_twice.capture import places
 from backward_twice.capture.data import Graph, Node
 from backward_twice.capture.evidence import Cut, Symptom
 from backward_twice.capture.recorder import Pass, tensors_in
-from backward_twice.capture.snapshot import node_of
+from backward_twice.capture.snapshot import has_graph, node_of
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.walk import is_leaf, walk
 
@@ -64,7 +64,7 @@ class CutTracker:
         given = list(tensors_in(args))
         source = next((each for each in given if self.cut_of(each)), None)
         cut = None if source is None else self.cut_of(source)
-        if results and results[0].requires_grad and not results[0].is_leaf:
+        if results and has_graph(results[0]):
             if cut and source is not None and len(self._consumers) < 2_000:
                 self._consumers[stamp_of(results[0].grad_fn).id] = (cut, source.numel() == 1)
             elif name in _ADDITIONS and (cut := self._cut_number(args, frame)):

@@ -88,6 +88,14 @@ def node_of(tensor: torch.Tensor) -> Any:
         return None
 
 
+def has_graph(tensor: torch.Tensor) -> bool:
+    """Unlike `node_of`, this does not touch the node: see `walk.MAX_DEPTH`."""
+    try:
+        return not tensor.is_leaf
+    except RuntimeError:
+        return False
+
+
 def _names_by_node(found: Walk, named: Sequence[Named]) -> Mapping[Any, list[Name]]:
     leaves = {id(node.variable): node for node in found.edges if is_leaf(node)}
     names: dict[Any, list[Name]] = {}
