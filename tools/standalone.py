@@ -36,11 +36,14 @@ def page_of(target: str) -> str:
 def write_copy(
     chapter: Chapter, audience: Audience, wheel: Path, relink: Relink, folder: Path
 ) -> Path:
-    """`relink` gives a link's new target, or None to leave only its text."""
+    """`relink` gives a link's new target, or None to say in words where it led."""
 
     def replace(link: re.Match[str]) -> str:
         target = relink(link[2])
-        return f"[{link[1]}]({target}{link[3] or ''})" if target else link[1]
+        if target:
+            return f"[{link[1]}]({target}{link[3] or ''})"
+        where = "in the book" if link[2].startswith("../") else f"chapter {link[2][:2]}"
+        return f"*{link[1]}* ({where})"
 
     cells = chapter.cells(audience)
     for cell in cells:

@@ -40,7 +40,6 @@ from backward_twice.capture.walk import (
 WATCH_DEPTH = MAX_DEPTH * 2 // 5
 MAX_CUT_WALKS = 2
 FORGET_EVERY = 128
-_FUNCTION_APPLY = getattr(torch.autograd.Function.apply, "__code__", None)
 _Tensor = torch.Tensor
 
 
@@ -162,8 +161,8 @@ class Recorder(Listener):
     def _note_unseen(self, stop: int, frame: FrameType) -> None:
         """No mode sees a custom Function make its node, but we do see its forward run."""
         for outer in places.frames_from(frame):
-            if outer.f_code is _FUNCTION_APPLY:
-                stamps.origins.note(stop - 1, stop, places.site_of(outer), _Clock.now)
+            if _is_function_forward(outer):
+                stamps.origins.note(stop - 1, stop, places.site_of(outer.f_back), _Clock.now)
                 stop -= 1
                 break
         stamps.origins.note(max(self._sequence, stop - 1000), stop, Site(), _Clock.now)
@@ -287,6 +286,13 @@ class Recorder(Listener):
         was_freed = {node.id for node in graph.nodes if node.is_freed} if current.before else ()
         freed = (node.id for node in after.nodes if node.is_freed and node.id not in was_freed)
         _mark_run([stamp_of(by_id[each]) for each in freed if each in by_id], call)
+
+
+def _is_function_forward(frame: FrameType) -> bool:
+    """`apply` has no frame from torch 2.14 on. Unlike a module's, this forward is static."""
+    code = frame.f_code
+    is_static = code.co_name == "forward" and code.co_varnames[:1] != ("self",)
+    return is_static and not torch.is_grad_enabled()
 
 
 def _after(current: Pass, before: Graph) -> Graph:

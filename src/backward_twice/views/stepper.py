@@ -151,10 +151,11 @@ class Stepper(Widget):
                 f"{text.prose(self._narration(index))}</p>",
                 '<div class="bt-pair"><div>',
                 self._source(self._place(self._events[index])),
-                f"<br>{error}</div>" if is_last and self._ends_in_backward else f"{notes}</div>",
+                f"{notes}</div>",
                 scrolling(self._scene.svg(index), "The graph"),
                 "</div>",
                 legend([self._scene]),
+                error if is_last and self._ends_in_backward else "",
             ]
         )
 
