@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import subprocess
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from backward_twice.analysis.outline import Outline
@@ -18,6 +21,13 @@ NO_GRAPHVIZ = (
     "`winget install graphviz`, or run `pip install pygraphviz`."
 )
 LABEL_HEIGHT = 12
+_PYGRAPHVIZ = """
+import sys
+sys.path.append(sys.argv[2])
+import pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
+"""
 
 
 class MissingToolError(RuntimeError):
@@ -44,9 +54,13 @@ def run_graphviz(source: str, output: str) -> str:
         import pygraphviz
     except ImportError:
         raise MissingToolError(NO_GRAPHVIZ) from None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the system's fonts
-        return str(pygraphviz.AGraph(string=source).draw(format=output, prog="dot").decode())
+    # In a process of its own: its font libraries write complaints straight to standard error.
+    folder = str(Path(pygraphviz.__file__).parents[1])
+    command = [sys.executable, "-c", _PYGRAPHVIZ, output, folder]
+    done = subprocess.run(command, input=source.encode(), capture_output=True)
+    if done.returncode:
+        raise MissingToolError(NO_GRAPHVIZ)
+    return done.stdout.decode()
 
 
 class _StandIn:
