@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import sys
 import time
 import tracemalloc
 import warnings
@@ -71,7 +72,7 @@ def report_time() -> None:
         rivals = {
             name: functools.partial(train, workload, steps, each) for name, each in contexts.items()
         }
-        results = side_by_side(rivals, rounds=3)
+        results = side_by_side(rivals, rounds=5)
         ratio = results["watch"][1]
         print(
             f"{build.__name__:12} {steps:5} steps  plain {1000 * results['plain'][0] / steps:6.2f} ms a step"
@@ -86,6 +87,8 @@ def report_memory() -> None:
     def measure(step: int) -> None:
         if step in (1_000, 10_000):
             gc.collect()
+            # CPython keeps up to 4,096 attribute names that torch looks up: a cache, slow to fill.
+            sys._clear_type_cache()
             held[step] = tracemalloc.get_traced_memory()[0] / 1024
 
     tracemalloc.start()

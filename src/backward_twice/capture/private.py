@@ -59,6 +59,13 @@ def sequence_of(node: Any) -> int:
         return -1
 
 
+def sequences_of(nodes: list[Any]) -> list[int]:
+    try:
+        return [node._sequence_nr() for node in nodes]
+    except AttributeError:
+        return list(map(sequence_of, nodes))
+
+
 def version_of(tensor: torch.Tensor) -> int:
     try:
         return tensor._version

@@ -30,6 +30,7 @@ from backward_twice.capture.walk import (
     MAX_DEPTH,
     Walk,
     is_leaf,
+    leaves_among,
     nodes_that_run,
     root_edges,
     small_graph,
@@ -40,6 +41,7 @@ from backward_twice.capture.walk import (
 WATCH_DEPTH = MAX_DEPTH * 2 // 5
 MAX_CUT_WALKS = 2
 FORGET_EVERY = 128
+DETAILED_TURNS = frozenset({1, 2, 8, 256})
 _Tensor = torch.Tensor
 
 
@@ -120,7 +122,7 @@ class Recorder(Listener):
         return tensors_in_reach(places.frames_from(frame))
 
     def wants_detail(self, call: Call) -> bool:
-        return is_sampled(call.turn)
+        return call.turn in DETAILED_TURNS
 
     def note_reuse(self, node: Any, reuse: Reuse, turn: int) -> None:
         """Called at a few turns of each line that computes with an older tensor."""
@@ -231,7 +233,7 @@ class Recorder(Listener):
                 self._cut_walks[site] += 1
                 add_relays(found)
             nodes, running = found.edges, list(nodes_that_run(found, inputs, accumulates))
-        leaves = set(filter(is_leaf, nodes))
+        leaves = leaves_among(nodes)
         call = Call(
             index=next(_Clock.counter),
             site=site,

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from backward_twice.capture.data import Call, Graph, Name, Reuse, Saved, Site
-from backward_twice.capture.private import sequence_of
+from backward_twice.capture.private import sequences_of
 
 KEY = "backward_twice"
 MAX_UNCLAIMED = 100_000
+_UNKNOWN = (None, None)
 _ids = itertools.count()
 
 
@@ -64,18 +64,19 @@ class Origins(threading.local):
 origins = Origins()
 
 
-def stamps_of(nodes: Iterable[Any]) -> list[Stamp]:
-    unclaimed, found = origins.unclaimed, []
-    for node in nodes:
+def stamps_of(nodes: list[Any]) -> list[Stamp]:
+    claim, found = origins.unclaimed.pop, []
+    for node, sequence in zip(nodes, sequences_of(nodes), strict=True):
         metadata = node.metadata
-        stamp = metadata.get(KEY)
-        if stamp is None:
-            site, born = unclaimed.pop(sequence_of(node), (None, None))
+        if KEY in metadata:
+            found.append(metadata[KEY])
+        else:
+            site, born = claim(sequence, _UNKNOWN)
             stamp = metadata[KEY] = Stamp(next(_ids), site, born)
-        found.append(stamp)
+            found.append(stamp)
     return found
 
 
 def stamp_of(node: Any) -> Stamp:
     stamp: Stamp | None = node.metadata.get(KEY)
-    return stamp or stamps_of((node,))[0]
+    return stamp or stamps_of([node])[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from backward_twice.capture.private import sequence_of
 MAX_DEPTH = 20_000  # half of what torch can free once Python has touched it: see `release`
 MAX_NODES = 100_000
 SMALL_GRAPH = 3_000
+_LEAF = "AccumulateGrad"
 
 
 @dataclass
@@ -71,7 +72,13 @@ def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH) -> Walk:
 
 
 def is_leaf(node: Any) -> bool:
-    return type(node).__name__ == "AccumulateGrad"
+    return type(node).__name__ == _LEAF
+
+
+def leaves_among(nodes: Collection[Any]) -> set[Any]:
+    """Asks each class once, since `watch` does this at every backward."""
+    classes = {kind for kind in set(map(type, nodes)) if kind.__name__ == _LEAF}
+    return {node for node in nodes if type(node) in classes}
 
 
 def nodes_that_run(found: Walk, inputs: Sequence[Any], accumulates: bool = False) -> Iterable[Any]:
