@@ -2,13 +2,15 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 READY := .venv/.ready
 export PATH := $(BIN):$(PATH)
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
+# The models are tiny: more threads only fight over the cores.
+ONE_THREAD := OMP_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist loadgroup
 
 .PHONY: book test test-all test-torch lint lab workshop notebooks benchmarks pictures-work
 
 book: pictures-work  ## Run every notebook and write the site to _build/html
 	rm -rf _build/html _build/.doctrees _build/jupyter_execute
-	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
+	$(ONE_THREAD) $(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
 
 test: book  ## The notebooks, the library, and the site in a browser if there is one
 	$(PYTEST) -m "not environments"
