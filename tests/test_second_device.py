@@ -1,7 +1,6 @@
 """Placement only: a pass here is no GPU run."""
 
 import pytest
-from nbclient.exceptions import CellExecutionError
 from nbformat import v4
 
 from tests.running import run_notebook
@@ -18,11 +17,12 @@ def test_no_tensor_is_left_on_the_cpu(chapter):
 
 
 def test_the_simulation_catches_a_forgotten_tensor():
-    code = (
+    placed = (
         "import torch, backward_twice as bt\n"
         "layer = torch.nn.Linear(2, 2).to(bt.device())\n"
-        "layer(torch.ones(2, device=bt.device())).sum().backward()\n"
-        "layer(torch.ones(2))"
+        "layer(torch.ones(2, device=bt.device())).sum().backward()"
     )
-    with pytest.raises(CellExecutionError, match=r"(?s)--> 4 .*same device"):
-        run_notebook(v4.new_notebook(cells=[v4.new_code_cell(code)]), prelude="second_device")
+    forgotten = v4.new_code_cell("layer(torch.ones(2))", metadata={"tags": ["raises-exception"]})
+    notebook = v4.new_notebook(cells=[v4.new_code_cell(placed), forgotten])
+    (error,) = run_notebook(notebook, prelude="second_device").cells[-1].outputs
+    assert "same device" in error.evalue

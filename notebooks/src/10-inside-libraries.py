@@ -58,12 +58,12 @@ from backward_twice import lessons
 device = bt.device()
 
 # %% [markdown]
-# Each fix is compared with a reference. `check_gradients` prints the relative difference, and
+# Each fix is compared with a reference. `assert_same` prints the relative difference, and
 # asserts that it is no more than rounding.
 
 
 # %% tags=["hide-input"]
-def check_gradients(name, found, wanted):
+def assert_same(name, found, wanted):
     found = torch.cat([gradient.flatten() for gradient in found])
     wanted = torch.cat([gradient.flatten() for gradient in wanted])
     difference = ((found - wanted).norm() / wanted.norm()).item()
@@ -454,7 +454,7 @@ def uncut(unet, text_encoder, tokens, noise):
 
 
 things = setup_unet()
-check_gradients("as a leaf", as_leaf(**things), uncut(**things))
+assert_same("as a leaf", as_leaf(**things), uncut(**things))
 
 # %%
 lessons.predict(
@@ -549,8 +549,8 @@ def as_argument(layer, hidden, gate):
 
 
 not_reentrant = partial(captured, reentrant=False)
-check_gradients("not reentrant", gradients(not_reentrant), gradients(direct))
-check_gradients("as an argument", gradients(as_argument), gradients(direct))
+assert_same("not reentrant", gradients(not_reentrant), gradients(direct))
+assert_same("as an argument", gradients(as_argument), gradients(direct))
 
 # %% [markdown]
 # Checkpointing can compute saved tensors again, but that does not buy you a second
@@ -632,7 +632,7 @@ wanted = [left.grad, right.grad]
 
 left.grad = right.grad = None
 sum(compiled(left, right)).backward()
-check_gradients("one backward", [left.grad, right.grad], wanted)
+assert_same("one backward", [left.grad, right.grad], wanted)
 
 # %% [markdown]
 # For the same reason, a running statistic that never feeds the loss can become a
@@ -658,7 +658,7 @@ def loop(forward, detach=False):
 compiled = torch.compile(loss_and_average, backend="aot_eager")
 with bt.expect_error("second time"):
     loop(compiled)
-check_gradients("detached", loop(compiled, detach=True), loop(loss_and_average))
+assert_same("detached", loop(compiled, detach=True), loop(loss_and_average))
 
 # %% [markdown]
 # Uncompiled, that loop runs without the `detach`, while `average` quietly collects

@@ -58,5 +58,7 @@ def test_the_search_finds_each_wording_of_the_message(page, site):
 def test_the_menu_opens_on_a_phone(page, site):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((site / "book/index.html").as_uri())
+    link = page.locator(".bd-links").get_by_role("link", name="What backward frees")
+    expect(link).not_to_be_in_viewport()
     page.locator(".primary-toggle:visible").click()
-    expect(page.get_by_role("link", name="Glossary")).to_be_in_viewport()
+    expect(link).to_be_in_viewport()
