@@ -4,8 +4,9 @@ import contextlib
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
-from backward_twice.capture.recorder import failure_of
+from backward_twice.capture.recorder import FORGET_EVERY, failure_of
 from backward_twice.capture.snapshot import read_graph
 from backward_twice.capture.stamps import stamp_of
 from tests.library.helpers import leaf, states, watching
@@ -58,6 +59,31 @@ def test_the_marked_node_is_the_one_that_raises():
                 for hook in hooks:
                     hook.remove()
     assert failures > 100
+
+
+def test_nodes_of_one_line_are_told_apart_late_in_a_loop():
+    with watching():
+        for _ in range(5):
+            first, second = leaf().exp(), leaf().sin()
+            total = (first + second).sum()
+            total.backward(retain_graph=True)
+        first.sum().backward()
+    nodes = {node.op: node for node in read_graph([total]).nodes}
+    assert nodes["Exp"].site is nodes["Sin"].site is not None
+    assert nodes["Exp"].id != nodes["Sin"].id
+    assert nodes["Exp"].used_by.turn == nodes["Sin"].used_by.turn == 5
+    assert nodes["Exp"].freed_by.site.place.source.strip() == "first.sum().backward()"
+    assert nodes["Sin"].freed_by is None
+
+
+def test_many_nested_calls_leave_the_outer_nodes_their_lines():
+    with watching():
+        for _ in range(3):
+            hidden = leaf()
+            for _ in range(2 * FORGET_EVERY):
+                hidden = checkpoint(torch.sin, hidden, use_reentrant=True).tanh()
+            hidden.sum().backward()
+    assert all(node.place for node in read_graph([hidden]).nodes if node.op == "Tanh")
 
 
 def test_a_freed_tensor_keeps_the_shape_that_was_read_before():

@@ -1,6 +1,7 @@
 """A watched program computes, raises and frees what it would have."""
 
 import contextlib
+import gc
 import pickle
 import random
 import weakref
@@ -108,6 +109,7 @@ def watched(function):
 def taps():
     return (
         torch.autograd._engine_run_backward,
+        torch.optim.Optimizer.zero_grad,
         dict(vars(nn.TransformerEncoder)),
         dict(vars(nn.MultiheadAttention)),
         torch.overrides._get_current_function_mode_stack(),
@@ -141,6 +143,13 @@ def test_every_tap_is_removed_after_an_error_inside_backward(run, kind):
     assert taps() == before
     assert torch._C._len_torch_dispatch_stack() == 0
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_collector_is_left_as_it_was():
+    for setting, is_enabled in ((contextlib.nullcontext, True), (no_collector, False)):
+        with setting(), watching():
+            bt.before_after(leaf().exp().sum())
+            assert gc.isenabled() == is_enabled
 
 
 def test_no_hook_stays_on_a_node_after_a_failure():

@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 import torch
 
@@ -41,7 +41,8 @@ _GENERATED = re.compile(r"<frozen |<eval_with_key|.*torchinductor_")
 _LAUNCHERS = re.compile(r".*(IPython.core.interactiveshell|_pytest.python|adapters.script)\.py$")
 
 _owners: dict[str, Owner] = {}
-_sites: dict[tuple[object, ...], Site] = {}
+_sites: dict[tuple[tuple[str, int], ...], Site] = {}
+_by_instructions: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 
 
 def claim(file: str) -> None:
@@ -100,25 +101,37 @@ def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def site_of(frame: FrameType | None) -> Site:
-    """The site of a running frame. Called for every operation, so it is written for speed."""
-    key: list[object] = []
+    """The site of a running frame. Called for every operation, so it is written for speed.
+
+    Python works a line number out on each request, so it looks up the instructions instead.
+    """
+    instructions: list[int] = []
     found: list[FrameType] = []
     owners, user, library, launcher = _owners, Owner.USER, Owner.LIBRARY, Owner.LAUNCHER
-    while frame is not None and len(found) < MAX_STACK:
-        file = frame.f_code.co_filename
-        owner = owners.get(file) or owner_of(file)
+    while frame is not None:
+        code = frame.f_code
+        owner = owners.get(code.co_filename) or owner_of(code.co_filename)
         if owner is user or (owner is library and not found):
-            key += (file, frame.f_lineno)
+            instructions += (id(code), frame.f_lasti)
             found.append(frame)
+            if len(found) == MAX_STACK:
+                break
         elif owner is launcher:
             break
         frame = frame.f_back
-    site = _sites.get(tuple(key))
-    if site is None:
-        if len(_sites) >= MAX_SITES:
-            _sites.clear()
-        site = _sites[tuple(key)] = site_from((each, each.f_lineno) for each in found)
-    return site
+    key = tuple(instructions)
+    known = _by_instructions.get(key)
+    if known is None:
+        if len(_by_instructions) >= MAX_SITES:
+            forget_sites()
+        # Holding the code keeps its id from being used again.
+        known = _by_instructions[key] = _interned(found), [each.f_code for each in found]
+    return known[0]
+
+
+def _interned(frames: list[FrameType]) -> Site:
+    lines = tuple((each.f_code.co_filename, each.f_lineno) for each in frames)
+    return _sites.setdefault(lines, site_from((each, each.f_lineno) for each in frames))
 
 
 def site_from(lines: Iterable[tuple[FrameType, int]]) -> Site:
@@ -139,3 +152,4 @@ def site_from(lines: Iterable[tuple[FrameType, int]]) -> Site:
 def forget_sites() -> None:
     """Sites keep their source text and cell number, which go stale between runs."""
     _sites.clear()
+    _by_instructions.clear()

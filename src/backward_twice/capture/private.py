@@ -51,6 +51,24 @@ def mode_stack() -> Iterator[list[Any]]:
             _push_mode(mode)
 
 
+def lift_mode(mode: Any) -> bool:
+    """Take a mode off this thread's stack, if it is the only one there."""
+    if not _can_edit_modes or mode_count() != 1:
+        return False
+    top = _pop_mode()
+    if top is not mode:
+        _push_mode(top)
+    return top is mode
+
+
+def restore_mode(mode: Any) -> bool:
+    """Undo `lift_mode`, unless a mode has come since: it expects its own place when it leaves."""
+    if mode_count():
+        return False
+    _push_mode(mode)
+    return True
+
+
 def sequence_of(node: Any) -> int:
     try:
         return node._sequence_nr()  # type: ignore[no-any-return]

@@ -23,8 +23,8 @@ from backward_twice.capture.data import Call, Failure, Graph, Name, Reuse, Site
 from backward_twice.capture.names import Named, tensors_in_reach
 from backward_twice.capture.release import add_relays
 from backward_twice.capture.saved import as_freed, may_save
-from backward_twice.capture.snapshot import copy_leaf, copy_walk
-from backward_twice.capture.stamps import Stamp, stamp_of, stamps_of
+from backward_twice.capture.snapshot import collector_paused, copy_leaf, copy_walk
+from backward_twice.capture.stamps import Stamp, freed_among, mark_run, stamp_of
 from backward_twice.capture.taps import Arguments, Listener, active
 from backward_twice.capture.walk import (
     MAX_DEPTH,
@@ -68,8 +68,7 @@ class Pass:
     call: Call
     roots: list[tuple[Any, int]]
     running: list[Any]
-    stamps: list[Stamp]  # of the running nodes
-    suspects: list[Stamp]  # of those that an earlier call has freed
+    suspects: list[Stamp]  # of the running nodes that an earlier call has freed
     before: Graph | None = None
     unfinished: dict[int, None] = field(default_factory=dict)
     hooks: list[Any] = field(default_factory=list)
@@ -98,7 +97,7 @@ class Recorder(Listener):
         self._reuses: Counter[tuple[Site, str]] = Counter()
         self._fresh: set[int] = set()  # ids of the tensors made since the latest backward
         self._sequence = 0
-        self._started = 0
+        self._started = self._forgotten = 0
 
     @property
     def now(self) -> int:
@@ -112,7 +111,7 @@ class Recorder(Listener):
         for table in (self._turns, self._previous, self._cut_walks, self._reuses, self._fresh):
             table.clear()
         self._sequence = private.next_sequence()
-        self._started = _Clock.now
+        self._started = self._forgotten = _Clock.now
         return self
 
     def resume(self) -> None:
@@ -247,13 +246,9 @@ class Recorder(Listener):
         )
         self._previous[site] = call.index
         running = [node for node in running if node not in leaves]
-        marks = stamps_of(running)
-        suspects = [
-            stamp
-            for node, stamp in zip(running, marks, strict=True)
-            if stamp.freed_by and not stamp.runs_twice and may_save(node)
-        ]
-        current = Pass(call, roots if tops else [], running, marks, suspects)
+        freed = (stamp_of(node) for node in freed_among(running) if may_save(node))
+        suspects = [stamp for stamp in freed if not stamp.runs_twice]
+        current = Pass(call, roots if tops else [], running, suspects)
         if self.wants_detail(call) or suspects:
             current.before = copy_walk(current.found, current.roots, self.names(frame))
             _hook_doubtful_nodes(current, current.before)
@@ -265,12 +260,14 @@ class Recorder(Listener):
         self._fresh.clear()
         for stamp in current.suspects:
             stamp.runs_twice = True
-        newly_freed = _mark_run(current.stamps, call)
+        newly_freed = mark_run(current.running, call)
         if current.before is not None and newly_freed:
             states = (current.before, _after(current, current.before))
             for stamp in newly_freed:
                 stamp.freed_states = states
-        if call.index % FORGET_EVERY == 0:
+        # A nested call must not forget the nodes that the outer one has yet to mark.
+        if not call.nested and call.index >= self._forgotten + FORGET_EVERY:
+            self._forgotten = call.index
             stamps.origins.forget(self._started, call.index - FORGET_EVERY)
         self.note_backward(current, frame)
 
@@ -287,7 +284,7 @@ class Recorder(Listener):
         after = copy_walk(current.found, current.roots, ()) if current.before else graph
         was_freed = {node.id for node in graph.nodes if node.is_freed} if current.before else ()
         freed = (node.id for node in after.nodes if node.is_freed and node.id not in was_freed)
-        _mark_run([stamp_of(by_id[each]) for each in freed if each in by_id], call)
+        mark_run([by_id[each] for each in freed if each in by_id], call)
 
 
 def _is_function_forward(frame: FrameType) -> bool:
@@ -297,9 +294,10 @@ def _is_function_forward(frame: FrameType) -> bool:
     return is_static and not torch.is_grad_enabled()
 
 
+@collector_paused()
 def _after(current: Pass, before: Graph) -> Graph:
     """Worked out, not read: torch tells that a slot is freed by raising, which is slow."""
-    ran = {stamp.id for stamp in current.stamps}
+    ran = {stamp_of(node).id for node in current.running}
     leaves = {stamp_of(n).id: copy_leaf(n.variable) for n in current.found.edges if is_leaf(n)}
     nodes = (
         replace(node, leaf=leaves[node.id])
@@ -310,17 +308,6 @@ def _after(current: Pass, before: Graph) -> Graph:
         for node in before.nodes
     )
     return replace(before, nodes=tuple(nodes))
-
-
-def _mark_run(marks: list[Stamp], call: Call) -> list[Stamp]:
-    """Returns the stamps of the nodes that this call is the first to free."""
-    freed = []
-    for stamp in marks:
-        stamp.used_by = stamp.used_by or call
-        if stamp.freed_by is None and not call.retains:
-            stamp.freed_by = call
-            freed.append(stamp)
-    return freed
 
 
 def _hook_doubtful_nodes(current: Pass, graph: Graph) -> None:

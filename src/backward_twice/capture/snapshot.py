@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +26,19 @@ def operation_name(node: Any) -> str:
     return re.sub(r"Backward\d*$", "", type(node).__name__)
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A copy is many objects and no cycle. Unpaused, it sets off scans of the whole program."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@collector_paused()
 def read_graph(outputs: Iterable[Any], named: Sequence[Named] = ()) -> Graph:
     """The graph behind some tensors, with what was recorded about its nodes."""
     with private.unobserved():
@@ -33,6 +48,7 @@ def read_graph(outputs: Iterable[Any], named: Sequence[Named] = ()) -> Graph:
         return copy_walk(found, roots, named)
 
 
+@collector_paused()
 def copy_walk(found: Walk, roots: Sequence[tuple[Any, int]], named: Sequence[Named]) -> Graph:
     names = _names_by_node(found, named)
     ids = {node: stamp_of(node).id for node in found.edges}

@@ -2,21 +2,26 @@
 
 A stamp lives in the node's own `metadata`. It dies with the node, so remembering keeps nothing
 alive and needs no cleaning up.
+
+Most nodes run once and are never asked about. Those of one line share a stamp, which nobody
+edits: `stamp_of` first gives the node a copy of its own. A stamp for every node would cost more in
+Python's garbage collector than all the rest of the recording.
 """
 
 from __future__ import annotations
 
 import itertools
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from backward_twice.capture.data import Call, Graph, Name, Reuse, Saved, Site
-from backward_twice.capture.private import sequences_of
+from backward_twice.capture.private import sequence_of, sequences_of
 
 KEY = "backward_twice"
 MAX_UNCLAIMED = 100_000
 _UNKNOWN = (None, None)
+_SHARED = -1  # in place of an id
 _ids = itertools.count()
 
 
@@ -64,19 +69,40 @@ class Origins(threading.local):
 origins = Origins()
 
 
-def stamps_of(nodes: list[Any]) -> list[Stamp]:
-    claim, found = origins.unclaimed.pop, []
+def stamp_of(node: Any) -> Stamp:
+    metadata = node.metadata
+    stamp: Stamp | None = metadata.get(KEY)
+    if stamp is None:
+        site, born = origins.unclaimed.pop(sequence_of(node), _UNKNOWN)
+        stamp = metadata[KEY] = Stamp(next(_ids), site, born)
+    elif stamp.id == _SHARED:
+        stamp = metadata[KEY] = replace(stamp, id=next(_ids))
+    return stamp
+
+
+def freed_among(nodes: list[Any]) -> list[Any]:
+    """The nodes that a recorded call has run without retaining."""
+    return [node for node in nodes if KEY in node.metadata and node.metadata[KEY].freed_by]
+
+
+def mark_run(nodes: list[Any], call: Call) -> list[Stamp]:
+    """Note that a call has run these nodes. Returns the unshared stamps that it is first to free."""
+    freed_by = None if call.retains else call
+    claim = origins.unclaimed.pop
+    shared: dict[tuple[Site | None, int | None], Stamp] = {}
+    newly_freed = []
     for node, sequence in zip(nodes, sequences_of(nodes), strict=True):
         metadata = node.metadata
-        if KEY in metadata:
-            found.append(metadata[KEY])
-        else:
-            site, born = claim(sequence, _UNKNOWN)
-            stamp = metadata[KEY] = Stamp(next(_ids), site, born)
-            found.append(stamp)
-    return found
-
-
-def stamp_of(node: Any) -> Stamp:
-    stamp: Stamp | None = node.metadata.get(KEY)
-    return stamp or stamps_of([node])[0]
+        if KEY not in metadata:
+            origin = claim(sequence, _UNKNOWN)
+            if origin not in shared:
+                site, born = origin
+                shared[origin] = Stamp(_SHARED, site, born, used_by=call, freed_by=freed_by)
+            metadata[KEY] = shared[origin]
+            continue
+        stamp = stamp_of(node)
+        stamp.used_by = stamp.used_by or call
+        if freed_by and stamp.freed_by is None:
+            stamp.freed_by = freed_by
+            newly_freed.append(stamp)
+    return newly_freed

@@ -37,6 +37,8 @@ class Listener:
     Of nested listeners only the innermost hears.
     """
 
+    hears_inside_optimizers = True
+
     def __init__(self) -> None:
         self.faults: list[str] = []
         self.backward_depth = 0
@@ -89,8 +91,9 @@ class Listener:
         with private.mode_stack() as modes:
             is_removed = self._mode in modes
             modes[:] = [mode for mode in modes if mode is not self._mode]
-        if not is_removed and private.compatibility_note():
+        if not (is_removed or self._mode.is_lifted) and private.compatibility_note():
             self._mode.__exit__(None, None, None)
+        self._mode.is_lifted = False
         with _lock:
             _listeners.remove(self)
             self._thread = None
@@ -116,6 +119,7 @@ class _Mode(TorchFunctionMode):
         super().__init__()
         self.listener = listener
         self.is_deaf = False
+        self.is_lifted = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Arguments = (), kwargs: dict[str, Any] | None = None
@@ -163,19 +167,56 @@ def _call_attention(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> An
     return torch.nn.Module.__call__(module, *args, **kwargs)
 
 
-def _step_hook(method: str) -> Callable[..., None]:
-    def hook(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if not _is_compiling() and (listener := active()):
-            listener.safely(getattr(listener, method), optimizer, sys._getframe(1))
+def _only_updates(optimizer: torch.optim.Optimizer, args: Arguments, kwargs: Any) -> bool:
+    """Without a closure, torch's own optimizers run none of the user's model and make no node."""
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+    has_closure = len(args) > 1 or bool(kwargs)
+    return is_torchs and not has_closure and not optimizer.defaults.get("differentiable")
 
-    return hook
+
+def _before_step(optimizer: torch.optim.Optimizer, args: Arguments, kwargs: Any) -> None:
+    """A step makes many small calls, and even a mode that ignores them makes each slower.
+
+    A step that raises skips `_after_step`. Lines are then unknown until the next one has ended.
+    """
+    if not _is_compiling() and (listener := active()):
+        listener.safely(listener.before_step, optimizer, sys._getframe(1))
+        may_lift = not (listener.hears_inside_optimizers or listener.backward_depth)
+        if may_lift and _only_updates(optimizer, args, kwargs):
+            listener._mode.is_lifted |= private.lift_mode(listener._mode)
+
+
+def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    if not _is_compiling() and (listener := active()):
+        if listener._mode.is_lifted and not listener.backward_depth:
+            listener._mode.is_lifted = not private.restore_mode(listener._mode)
+        listener.safely(listener.after_step, optimizer, sys._getframe(1))
+
+
+def _tap_zero_grad(zero_grad: Any) -> Any:
+    """By default it only sets each `.grad` to None, which takes two calls through the mode."""
+
+    def lifted(*args: Any, **kwargs: Any) -> Any:
+        listener = None if _is_compiling() else active()
+        edits_in_place = not all((*args[1:], *kwargs.values()))  # set_to_none=False
+        if not listener or listener.hears_inside_optimizers or edits_in_place:
+            return zero_grad(*args, **kwargs)
+        is_lifted = private.lift_mode(listener._mode)
+        try:
+            return zero_grad(*args, **kwargs)
+        finally:
+            if is_lifted:
+                private.restore_mode(listener._mode)
+
+    return lifted
 
 
 def _install() -> None:
     _replace(torch.autograd, private.ENGINE, _tap_engine)
+    _replace(torch.optim.Optimizer, "zero_grad", _tap_zero_grad)
     for layer in _ATTENTION:
         if "__call__" not in vars(layer):
             layer.__call__ = _call_attention
             _undo.append(functools.partial(delattr, layer, "__call__"))
-    _undo.append(register_optimizer_step_pre_hook(_step_hook("before_step")).remove)
-    _undo.append(register_optimizer_step_post_hook(_step_hook("after_step")).remove)
+    _undo.append(register_optimizer_step_pre_hook(_before_step).remove)
+    _undo.append(register_optimizer_step_post_hook(_after_step).remove)

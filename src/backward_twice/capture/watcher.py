@@ -54,6 +54,8 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
 
 
 class Watcher(Recorder):
+    hears_inside_optimizers = False
+
     def __init__(self) -> None:
         super().__init__()
         self.steps: weakref.WeakKeyDictionary[torch.optim.Optimizer, Steps]
