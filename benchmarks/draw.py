@@ -65,7 +65,7 @@ def main() -> None:
     for steps in (150, 500):
         # A new graph each time: a second drawing of one graph would find its stamps made.
         rivals = {n: lambda n=n: ours(*unrolled(n))() for n in (steps, 10 * steps)}
-        seconds, ratio = side_by_side(rivals, 5)[10 * steps]
+        seconds, ratio = side_by_side(rivals, 15)[10 * steps]
         print(
             f"{10 * steps} steps: {seconds:.2f} s, {ratio:.1f}x {steps} steps; target 12x {verdict(ratio <= 12)}"
         )

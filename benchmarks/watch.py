@@ -67,12 +67,13 @@ def report_time() -> None:
         "watch": bt.watch,
         "detect_anomaly": functools.partial(torch.autograd.detect_anomaly, check_nan=False),
     }
-    for build, steps, target in ((transformer, 50, 1.10), (gru_loop, 200, 1.5), (mlp, 2000, 2.2)):
+    runs = ((transformer, 50, 5, 1.10), (gru_loop, 200, 5, 1.5), (mlp, 2000, 15, 2.2))
+    for build, steps, rounds, target in runs:
         workload = build()
         rivals = {
             name: functools.partial(train, workload, steps, each) for name, each in contexts.items()
         }
-        results = side_by_side(rivals, rounds=5)
+        results = side_by_side(rivals, rounds)
         ratio = results["watch"][1]
         print(
             f"{build.__name__:12} {steps:5} steps  plain {1000 * results['plain'][0] / steps:6.2f} ms a step"

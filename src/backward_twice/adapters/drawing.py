@@ -13,7 +13,7 @@ import torch
 from backward_twice.capture import places, taps
 from backward_twice.capture.names import Named, tensors_in_reach
 from backward_twice.capture.recorder import Recorder, failure_of
-from backward_twice.capture.snapshot import read_graph
+from backward_twice.capture.snapshot import collector_paused, read_graph
 from backward_twice.views import figures
 from backward_twice.views.picture import Picture
 
@@ -32,8 +32,9 @@ def draw(*tensors: torch.Tensor, params: Params | None = None) -> Picture:
     for tensor in tensors:
         _require_graph(tensor, "draw")
     caller = sys._getframe(1)
-    graph = read_graph(tensors, _names(params, caller))
-    return figures.graph_picture(graph, places.site_of(caller).place)
+    named, home = _names(params, caller), places.site_of(caller).place
+    with collector_paused():
+        return figures.graph_picture(read_graph(tensors, named), home)
 
 
 def before_after(

@@ -33,7 +33,7 @@ class Site:
         return self.stack[0] if self.stack else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Saved:
     """A tensor that a node saved for backward."""
 
@@ -57,7 +57,7 @@ class Leaf:
     address: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Call:
     """One call of `backward` or `autograd.grad`."""
 
@@ -94,7 +94,7 @@ class Reuse:
     names: tuple[Name, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Node:
     id: int
     op: str

@@ -223,7 +223,8 @@ class Recorder(Listener):
         accumulates = bool(kwargs.get("accumulate_grad"))
         self._turns[site] += 1
         roots = root_edges(outputs)
-        tops = [] if self._cut_walks[site] >= MAX_CUT_WALKS else [node for node, _ in roots]
+        is_too_deep = self._cut_walks.get(site, 0) >= MAX_CUT_WALKS
+        tops = [] if is_too_deep else [node for node, _ in roots]
         nodes: Collection[Any] | None = None if inputs else small_graph(tops)
         running = nodes
         if nodes is None or running is None:
@@ -233,6 +234,7 @@ class Recorder(Listener):
                 add_relays(found)
             nodes, running = found.edges, list(nodes_that_run(found, inputs, accumulates))
         leaves = leaves_among(nodes)
+        variables = [each.variable for each in leaves]
         call = Call(
             index=next(_Clock.counter),
             site=site,
@@ -241,13 +243,12 @@ class Recorder(Listener):
             kind="backward" if accumulates else "grad",
             retains=bool(retains),
             nested=self.backward_depth > 0,
-            root_ids=tuple(stamp_of(node).id for node, _ in roots if node in nodes),
-            leaf_versions={id(each.variable): private.version_of(each.variable) for each in leaves},
+            root_ids=tuple([stamp_of(node).id for node, _ in roots if node in nodes]),
+            leaf_versions={id(each): private.version_of(each) for each in variables},
         )
         self._previous[site] = call.index
         running = [node for node in running if node not in leaves]
-        freed = (stamp_of(node) for node in freed_among(running) if may_save(node))
-        suspects = [stamp for stamp in freed if not stamp.runs_twice]
+        suspects = [stamp_of(node) for node in freed_among(running) if may_save(node)]
         current = Pass(call, roots if tops else [], running, suspects)
         if self.wants_detail(call) or suspects:
             current.before = copy_walk(current.found, current.roots, self.names(frame))

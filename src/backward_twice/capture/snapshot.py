@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,12 @@ MAX_NAMES = 4
 
 def operation_name(node: Any) -> str:
     """`TanhBackward0` is the backward of `Tanh`."""
-    return re.sub(r"Backward\d*$", "", type(node).__name__)
+    return _without_suffix(type(node).__name__)
+
+
+@functools.lru_cache(maxsize=1024)
+def _without_suffix(name: str) -> str:
+    return re.sub(r"Backward\d*$", "", name)
 
 
 @contextlib.contextmanager

@@ -81,8 +81,12 @@ def stamp_of(node: Any) -> Stamp:
 
 
 def freed_among(nodes: list[Any]) -> list[Any]:
-    """The nodes that a recorded call has run without retaining."""
-    return [node for node in nodes if KEY in node.metadata and node.metadata[KEY].freed_by]
+    """The nodes that a recorded call has freed, except those that have run again regardless."""
+    return [
+        node
+        for node in nodes
+        if (stamp := node.metadata.get(KEY)) and stamp.freed_by and not stamp.runs_twice
+    ]
 
 
 def mark_run(nodes: list[Any], call: Call) -> list[Stamp]:

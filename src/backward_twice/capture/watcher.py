@@ -172,7 +172,7 @@ class Watcher(Recorder):
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self._is_in_step = False
         step = Edit(places.site_of(frame), self.now)
-        steps = self.steps.setdefault(optimizer, Steps(step))
+        steps = self.steps.get(optimizer) or self.steps.setdefault(optimizer, Steps(step))
         steps.last = step
         steps.count += 1
         if self._tracked:
