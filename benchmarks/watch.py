@@ -67,7 +67,7 @@ def report_time() -> None:
         "watch": bt.watch,
         "detect_anomaly": functools.partial(torch.autograd.detect_anomaly, check_nan=False),
     }
-    runs = ((transformer, 50, 5, 1.10), (gru_loop, 200, 5, 1.5), (mlp, 2000, 15, 2.2))
+    runs = ((transformer, 50, 5, 1.10), (gru_loop, 200, 11, 1.5), (mlp, 2000, 15, 2.2))
     for build, steps, rounds, target in runs:
         workload = build()
         rivals = {

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import FrameType
@@ -225,7 +225,7 @@ class Recorder(Listener):
         roots = root_edges(outputs)
         is_too_deep = self._cut_walks.get(site, 0) >= MAX_CUT_WALKS
         tops = [] if is_too_deep else [node for node, _ in roots]
-        nodes: Collection[Any] | None = None if inputs else small_graph(tops)
+        nodes = None if inputs else small_graph(tops)
         running = nodes
         if nodes is None or running is None:
             found = walk(tops, WATCH_DEPTH)

@@ -99,10 +99,11 @@ def mark_run(nodes: list[Any], call: Call) -> list[Stamp]:
         metadata = node.metadata
         if KEY not in metadata:
             origin = claim(sequence, _UNKNOWN)
-            if origin not in shared:
+            stamp = shared.get(origin)
+            if stamp is None:
                 site, born = origin
-                shared[origin] = Stamp(_SHARED, site, born, used_by=call, freed_by=freed_by)
-            metadata[KEY] = shared[origin]
+                stamp = shared[origin] = Stamp(_SHARED, site, born, used_by=call, freed_by=freed_by)
+            metadata[KEY] = stamp
             continue
         stamp = stamp_of(node)
         stamp.used_by = stamp.used_by or call

@@ -34,14 +34,14 @@ def root_edges(outputs: Iterable[Any]) -> list[tuple[Any, int]]:
     return [pair for pair in pairs if pair[0] is not None]
 
 
-def small_graph(roots: Iterable[Any]) -> set[Any] | None:
-    """All nodes, in no order and at little cost; None if the graph is too large for that."""
-    nodes = set(roots)
+def small_graph(roots: Iterable[Any]) -> Collection[Any] | None:
+    """All nodes, at little cost; None if the graph is too large for that."""
+    nodes = dict.fromkeys(roots)
     pending = list(nodes)
     while pending and len(nodes) <= SMALL_GRAPH:
         for child, _ in pending.pop().next_functions:
             if child is not None and child not in nodes:
-                nodes.add(child)
+                nodes[child] = None
                 pending.append(child)
     return None if pending else nodes
 
