@@ -8,6 +8,7 @@ import torch
 
 import backward_twice as bt
 from backward_twice import lessons
+from backward_twice.views.layout import run_graphviz
 from tests.library.helpers import leaf, run_script
 
 
@@ -36,6 +37,23 @@ def test_pygraphviz_stands_in_for_dot(monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert shutil.which("dot") is None
     assert 'class="bt-arrow"' in bt.draw(leaf().exp()).svg
+
+
+def test_pygraphviz_draws_a_tensor_that_has_no_name(monkeypatch):
+    from torchviz import make_dot
+
+    pytest.importorskip("pygraphviz")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # glibc then makes a rare crash certain
+    assert "<img" in lessons.show_dot(make_dot(leaf().exp())).html
+    assert 'class="bt-arrow"' in bt.draw(leaf().exp()).svg
+
+
+def test_a_failure_of_pygraphviz_is_named(monkeypatch):
+    pytest.importorskip("pygraphviz")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(RuntimeError, match="pygraphviz failed with exit code 1"):
+        run_graphviz("not a graph", "svg")
 
 
 def test_with_no_graphviz_one_line_says_what_to_install(monkeypatch, tmp_path):

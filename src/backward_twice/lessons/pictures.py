@@ -30,6 +30,8 @@ def show_dot(dot: Any) -> Snippet:
     # torchviz names nodes by their addresses, which differ on each run.
     source = re.sub(r"\b\d{8,}\b", lambda m: str(ids.setdefault(m[0], next(numbers))), dot.source)
     source = re.sub(r'graph \[size="[^"]*"\]', "graph [ranksep=0.22]", source)
+    # A tensor with no name gets an empty line, on which pygraphviz's Graphviz can crash.
+    source = source.replace('label="\n ', 'label="')
     try:
         svg = run_graphviz(source, "svg")
     except MissingToolError as error:

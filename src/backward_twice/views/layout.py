@@ -16,10 +16,10 @@ from typing import Any
 from backward_twice.analysis.outline import Outline
 
 Point = tuple[float, float]
-NO_GRAPHVIZ = (
-    "Pictures need Graphviz: install it with `apt install graphviz`, `brew install graphviz` or "
-    "`winget install graphviz`, or run `pip install pygraphviz`."
+_INSTALL = (
+    "install it with `apt install graphviz`, `brew install graphviz` or `winget install graphviz`"
 )
+NO_GRAPHVIZ = f"Pictures need Graphviz: {_INSTALL}, or run `pip install pygraphviz`."
 LABEL_HEIGHT = 12
 _PYGRAPHVIZ = """
 import sys
@@ -31,7 +31,7 @@ sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 
 
 class MissingToolError(RuntimeError):
-    """A program or package that pictures need is not installed."""
+    """A program or package that pictures need is not installed, or does not work."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def run_graphviz(source: str, output: str) -> str:
     command = [sys.executable, "-c", _PYGRAPHVIZ, output, folder]
     done = subprocess.run(command, input=source.encode(), capture_output=True)
     if done.returncode:
-        raise MissingToolError(NO_GRAPHVIZ)
+        raise MissingToolError(
+            f"pygraphviz failed with exit code {done.returncode}. Use the system's Graphviz: {_INSTALL}."
+        )
     return done.stdout.decode()
 
 
