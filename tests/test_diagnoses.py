@@ -117,6 +117,7 @@ def test_every_labelled_cause_has_a_lesson():
             "no_grad",
         ),
         ("replay_buffer_actions", "Fix: Run line 13 under `with torch.no_grad():`", "clear()"),
+        ("argmax_loss", 'under "The loss has no graph"', 'trains nothing"'),
         ("class_centres", "after line 17, add `centres['all'] = ", "features.detach"),
         ("decoder_kv_training", "Do the same for `model.attention.", "any other"),
         ("lstm_tuple_state", "for each in tagger.hidden]", "Do the same"),

@@ -111,7 +111,9 @@ class Finding:
 
     @property
     def lesson(self) -> Lesson:
-        return LESSONS[self.cause]
+        # A cut that leaves the whole loss without a graph raises, unlike one under a single term.
+        is_whole_loss = (self.kind, self.cause) == ("no_grad_fn", "graph_cut")
+        return LESSONS["nothing_requires_grad" if is_whole_loss else self.cause]
 
     def as_dict(self) -> dict[str, Any]:
         places = {role: mark.place for role, mark in self.marks.items()}
