@@ -12,6 +12,7 @@ from backward_twice.analysis.situation import Situation, Timing
 
 # Operations that compare a value with another, or weigh another by it.
 _COMPARING = frozenset({"Sub", "Rsub", "Mul", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss"})
+_SEVERAL = "comes from one forward pass, of which you take several gradients"
 _AS_DATA = "is used as data, but still has the graph of the model that made it"
 
 
@@ -96,10 +97,9 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     is_stale = situation.changed or (situation.stepped and situation.is_same_line)
     both_grad = situation.freed_by_grad and situation.crash.call_kind == "grad"
     if both_grad and not is_stale and (situation.is_whole_loss or not situation.new_leaves):
-        story = "comes from one forward pass, of which you take several gradients"
         ranked = (fix.retain(), fix.create_graph())
         return Cause(
-            "repeated_grad_one_forward", story, ranked[::-1] if situation.owners else ranked
+            "repeated_grad_one_forward", _SEVERAL, ranked[::-1] if situation.owners else ranked
         )
     if situation.freed_by_grad and not situation.is_same_line and not is_stale:
         story = "has a graph that an `autograd.grad` call freed, and a later call still needs"
@@ -119,9 +119,8 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
             story,
             (fix.recompute(), fix.retain("If you want several gradients of it")),
         )
-    story = "comes from one forward pass, of which you take several gradients"
     summed = fix.sum_losses("If you need only their sum")
-    return Cause("repeated_grad_one_forward", story, (fix.retain(), summed, fix.recompute()))
+    return Cause("repeated_grad_one_forward", _SEVERAL, (fix.retain(), summed, fix.recompute()))
 
 
 def _two_losses(situation: Situation, fix: Fixes) -> Cause | None:
@@ -155,7 +154,7 @@ def _steps_after_loop(situation: Situation, fix: Fixes) -> bool:
     """Does an optimizer of the old part step after the loop, and not in it?"""
     site = situation.crash.site
     loops = fix.program.loops_around(site)
-    if not loops or any(each in situation.stepped for each in situation.owners):
+    if not loops or situation.steps_an_owner:
         return False
     names = {last_name(each.name) for each in situation.owners if each.name}
     steps, after = [], []
@@ -174,9 +173,9 @@ def _made_once(situation: Situation, fix: Fixes) -> Cause:
         summed = fix.sum_losses("If nothing has to step inside the loop")
         second = (fix.recompute(), summed) if situation.stepped else (summed, fix.recompute())
         return Cause("shared_between_steps", story, (fix.cut_and_resume(), *second))
+    is_stepped = bool(situation.changed) or situation.steps_an_owner
     trains_here = any(o.leaves & situation.new_leaves for o in situation.owners) or (
-        (situation.is_same_line or not situation.new_leaves)
-        and bool(situation.changed or set(situation.owners) & set(situation.stepped))
+        (situation.is_same_line or not situation.new_leaves) and is_stepped
     )
     # With no other leaf in sight, the old ones are what this loop is after.
     trains_here = trains_here or not situation.new_leaves or not situation.crash.optimizers
@@ -199,7 +198,6 @@ def _made_once(situation: Situation, fix: Fixes) -> Cause:
     if trains_here:
         story = f"is computed once from {fix.source}, and every backward needs that one graph"
         # Resuming after the loop is no use if the loop itself steps those parameters.
-        is_stepped = situation.changed or set(situation.owners) & set(situation.stepped)
         resume = () if is_stepped else (fix.cut_and_resume(),)
         return Cause("derived_once", story, (fix.recompute(), fix.as_data(), *resume))
     if _is_lost_parameter(situation):

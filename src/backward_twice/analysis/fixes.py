@@ -11,7 +11,7 @@ from backward_twice.analysis.program import Program, first_name, is_attribute
 from backward_twice.analysis.situation import Situation
 from backward_twice.capture.data import Place
 
-_EDGE = "Gradients then stop at the edge of each iteration."
+STOPS_AT_EDGE = "Gradients then stop at the edge of each iteration."
 
 
 class Fixes:
@@ -86,7 +86,7 @@ class Fixes:
         return Fix(
             "detach_carried_state",
             f"{text} If it should start afresh each time, reset it instead.",
-            _EDGE,
+            STOPS_AT_EDGE,
         )
 
     def append_detached(self, condition: str = "") -> Fix:
@@ -100,7 +100,7 @@ class Fixes:
             f"Empty the list after {end or 'each backward'}: `{name}.clear()`. "
             "If you still need the old entries, replace each with its `.detach()` there."
         )
-        return Fix("detach_carried_state", text, _EDGE)
+        return Fix("detach_carried_state", text, STOPS_AT_EDGE)
 
     def as_statistic(self) -> Fix:
         where = at(self.stores[-1].place, self.home) if self.stores else self.created
@@ -214,8 +214,7 @@ class Fixes:
 
     def detach_for_other_model(self) -> Fix:
         situation = self.situation
-        owners_stepped = any(each in situation.stepped for each in situation.owners)
-        if owners_stepped or situation.changed:
+        if situation.steps_an_owner or situation.changed:
             where = self._in_loss(situation.reused, self.failed)
         elif situation.stepped and situation.owners:
             where = self._in_loss(situation.earlier_use, self.freed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from backward_twice.analysis.findings import Finding, Fix, at, marks, quoted
+from backward_twice.analysis.fixes import STOPS_AT_EDGE
 from backward_twice.analysis.program import Program, last_name
 from backward_twice.analysis.situation import last_edit
 from backward_twice.capture.data import Node, Place, Site
@@ -253,13 +254,7 @@ def _growth(symptom: Symptom, program: Program) -> Finding:
             marks=marks(
                 created=(made, "made here"), reused=(seen, "used again here, in the next iteration")
             ),
-            fixes=(
-                Fix(
-                    "detach_carried_state",
-                    text,
-                    "Gradients then stop at the edge of each iteration.",
-                ),
-            ),
+            fixes=(Fix("detach_carried_state", text, STOPS_AT_EDGE),),
             retain_graph="harmful",
             retain_reason=f"it is what lets the graph grow: one backward ran through {symptom.count} earlier iterations.",
         )

@@ -77,6 +77,7 @@ class Program:
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._sources = sources
         self._trees: dict[str, ast.AST] = {}
+        self._assignments: dict[tuple[str, bool], list[Assignment]] = {}
         for file, source in sources.items():
             try:
                 with warnings.catch_warnings():
@@ -128,6 +129,11 @@ class Program:
     def assignments(self, path: str) -> list[Assignment]:
         """The statements that may have stored a value under this expression."""
         wanted = last_name(path), is_attribute(path)
+        if wanted not in self._assignments:
+            self._assignments[wanted] = self._find_assignments(wanted)
+        return list(self._assignments[wanted])
+
+    def _find_assignments(self, wanted: tuple[str, bool]) -> list[Assignment]:
         found = []
         for file, tree in self._trees.items():
             for statement in ast.walk(tree):

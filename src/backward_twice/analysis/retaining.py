@@ -83,7 +83,7 @@ def _is_waste(situation: Situation, cause: Cause) -> bool:
 
 
 def _doubt(situation: Situation, cause: Cause) -> str:
-    if not situation.is_recorded and set(situation.owners) & set(situation.stepped):
+    if not situation.is_recorded and situation.steps_an_owner:
         return "the loop steps parameters of that graph, which usually makes it wrong."
     if cause.name in _GROWING:
         return (

@@ -81,6 +81,10 @@ class Situation:
         return [each for each in self.crash.optimizers if each.leaves & self.old_keys]
 
     @property
+    def steps_an_owner(self) -> bool:
+        return any(each in self.stepped for each in self.owners)
+
+    @property
     def steps_another_model(self) -> bool:
         """The step that followed the first backward left the carrier's source alone."""
         following = {

@@ -131,7 +131,10 @@ def site_of(frame: FrameType | None) -> Site:
 
 def _interned(frames: list[FrameType]) -> Site:
     lines = tuple((each.f_code.co_filename, each.f_lineno) for each in frames)
-    return _sites.setdefault(lines, site_from((each, each.f_lineno) for each in frames))
+    site = _sites.get(lines)
+    if site is None:
+        site = _sites[lines] = site_from((each, each.f_lineno) for each in frames)
+    return site
 
 
 def site_from(lines: Iterable[tuple[FrameType, int]]) -> Site:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import FrameType
@@ -226,13 +226,13 @@ class Recorder(Listener):
         is_too_deep = self._cut_walks.get(site, 0) >= MAX_CUT_WALKS
         tops = [] if is_too_deep else [node for node, _ in roots]
         nodes = None if inputs else small_graph(tops)
-        running = nodes
-        if nodes is None or running is None:
+        running: Iterable[Any] = nodes or ()
+        if nodes is None:
             found = walk(tops, WATCH_DEPTH)
             if found.was_cut:
                 self._cut_walks[site] += 1
                 add_relays(found)
-            nodes, running = found.edges, list(nodes_that_run(found, inputs, accumulates))
+            nodes, running = found.edges, nodes_that_run(found, inputs, accumulates)
         leaves = leaves_among(nodes)
         variables = [each.variable for each in leaves]
         call = Call(
