@@ -13,6 +13,7 @@ from backward_twice.analysis.situation import Situation, Timing
 # Operations that compare a value with another, or weigh another by it.
 _COMPARING = frozenset({"Sub", "Rsub", "Mul", "Div", "MseLoss", "SmoothL1Loss", "HuberLoss"})
 _SEVERAL = "comes from one forward pass, of which you take several gradients"
+_TWO_LOSSES = "goes into two losses, and the first backward has freed its graph"
 _AS_DATA = "is used as data, but still has the graph of the model that made it"
 
 
@@ -93,10 +94,34 @@ def _carried_state(situation: Situation, fix: Fixes) -> Cause | None:
     return Cause("carried_state", story, (detach, fix.as_statistic(), longer))
 
 
+def _two_players(situation: Situation, fix: Fixes) -> Cause | None:
+    """As a critic's score of a fake: each loss needs the gradient through it, so none may detach."""
+    owners = situation.owners
+    shares = [each.leaves & situation.old_keys for each in owners]
+    involved = (o for o in situation.crash.optimizers if o.leaves & situation.new_leaves)
+    if (
+        situation.timing is not Timing.SAME_ITERATION
+        or situation.freed_by_grad
+        or not situation.consumers
+        or not any(one - other and other - one for one in shares for other in shares)
+        or any(each not in owners for each in (*involved, *situation.stepped))
+    ):
+        return None
+    ranked = (
+        fix.repeat_forward("If each loss has an optimizer of its own"),
+        fix.sum_losses(f"If both should train {fix.source}"),
+    )
+    return Cause(
+        "shared_between_losses", _TWO_LOSSES, ranked if situation.stepped else ranked[::-1]
+    )
+
+
 def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     is_stale = situation.changed or (situation.stepped and situation.is_same_line)
     both_grad = situation.freed_by_grad and situation.crash.call_kind == "grad"
-    if both_grad and not is_stale and (situation.is_whole_loss or not situation.new_leaves):
+    takes_turns = situation.losses_came_first and situation.is_same_line and not is_stale
+    is_all_old = situation.is_whole_loss or not situation.new_leaves
+    if both_grad and not is_stale and (is_all_old or takes_turns):
         ranked = (fix.retain(), fix.create_graph())
         return Cause(
             "repeated_grad_one_forward", _SEVERAL, ranked[::-1] if situation.owners else ranked
@@ -105,9 +130,11 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
         story = "has a graph that an `autograd.grad` call freed, and a later call still needs"
         unneeded = fix.retain("If that gradient is only read, and not trained through")
         return Cause("grad_call_freed_graph", story, (fix.create_graph(), unneeded))
-    if not situation.is_whole_loss:
+    if not (situation.is_whole_loss or takes_turns):
         return None
     if situation.timing is Timing.SAME_ITERATION and not situation.is_same_line:
+        if situation.consumers and situation.is_scalar is False:  # two losses of one output
+            return None
         story = "is given to backward twice, with no new forward pass between"
         apart = fix.recompute() if is_stale else fix.retain("If you want both gradients")
         others = () if situation.crash.site.library else (apart, fix.sum_losses())
@@ -126,7 +153,6 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
 def _two_losses(situation: Situation, fix: Fixes) -> Cause | None:
     if situation.timing is not Timing.SAME_ITERATION:
         return None
-    story = "goes into two losses, and the first backward has freed its graph"
     involved = [
         o
         for o in situation.crash.optimizers
@@ -138,16 +164,18 @@ def _two_losses(situation: Situation, fix: Fixes) -> Cause | None:
         both = fix.sum_losses(f"If both should train {fix.source}")
         second = both if situation.owners else fix.as_data()
         return Cause(
-            "shared_between_losses", story, (fix.detach_for_other_model(), second, fix.recompute())
+            "shared_between_losses",
+            _TWO_LOSSES,
+            (fix.detach_for_other_model(), second, fix.recompute()),
         )
     apart = (
         fix.recompute("To keep two steps")
         if situation.stepped
         else fix.retain("To keep the gradients apart")
     )
-    return Cause(
-        "shared_between_losses", story, (fix.sum_losses(), apart, fix.detach_for_other_model())
-    )
+    # A loss with no leaves of its own would be left with nothing to train.
+    detach = (fix.detach_for_other_model(),) if situation.new_leaves else ()
+    return Cause("shared_between_losses", _TWO_LOSSES, (fix.sum_losses(), apart, *detach))
 
 
 def _steps_after_loop(situation: Situation, fix: Fixes) -> bool:
@@ -213,6 +241,7 @@ def _is_snapshot(situation: Situation) -> bool:
         and situation.old_keys <= situation.new_leaves
         and bool(situation.consumers)
         and situation.consumers <= _COMPARING
+        and not (situation.is_scalar and situation.consumers <= {"Mul", "Div"})  # a weighted term
         and not (situation.created and situation.created.function == "__init__")
     )
 
@@ -232,6 +261,7 @@ RULES: tuple[Rule, ...] = (
     _optimized_input,
     _running_total,
     _carried_state,
+    _two_players,
     _one_forward,
     _two_losses,
 )

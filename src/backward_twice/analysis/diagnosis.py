@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from backward_twice.analysis import neighbours
-from backward_twice.analysis.findings import Finding, Fix, marks
+from backward_twice.analysis.findings import RECORD, Finding, Fix, marks
+from backward_twice.analysis.in_place import in_place
+from backward_twice.analysis.no_graph import no_graph
 from backward_twice.analysis.program import Program
 from backward_twice.analysis.reuse import explain_reuse
 from backward_twice.analysis.situation import Timing, recorded_situation
@@ -31,12 +33,12 @@ def _is_same_story(one: Finding, other: Finding) -> bool:
 
 def _explain_crash(crash: Crash, program: Program) -> Finding | None:
     if NO_GRAPH in crash.message:
-        return neighbours.no_graph(crash, program)
+        return no_graph(crash, program)
     if SECOND_TIME not in crash.message and IN_PLACE not in crash.message:
         return neighbours.missing_grad(crash, program)
     situation = recorded_situation(crash, crash.failure, program) if crash.failure else None
     if IN_PLACE in crash.message:
-        plain = neighbours.in_place(crash)
+        plain = in_place(crash)
         if situation is None and crash.graph and crash.retains and not crash.failure:
             guess = guessed_situation(crash, crash.graph, program)
             is_old = guess.names and guess.timing is not Timing.SAME_ITERATION
@@ -51,7 +53,7 @@ def _explain_crash(crash: Crash, program: Program) -> Finding | None:
         cause="unknown",
         headline="Saved tensors were needed after a backward had freed them, but too little is left to say why.",
         marks=marks(failed=(crash.site.place, "they are needed here")),
-        fixes=(Fix("record", neighbours.RECORD, "One more run."),),
+        fixes=(Fix("record", RECORD, "One more run."),),
         retain_reason="it is right only for several gradients of one forward pass.",
         is_certain=False,
     )

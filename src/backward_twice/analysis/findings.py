@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from backward_twice.capture.data import Place
+from backward_twice.capture.data import Place, Site
 
 ROLES = ("created", "reused", "freed", "failed", "changed")
 Retain = Literal["harmful", "wasteful", "needed", "unproven"]
+NO_HELP = "it has no effect on this."
+RECORD = "For the lines, run it again under `bt.watch()` or `backward-twice run`."
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class Finding:
 
 def marks(**given: tuple[Place | None, str]) -> dict[str, Mark]:
     return {role: Mark(place, note) for role, (place, note) in given.items() if place}
+
+
+def place_of(site: Site | None) -> Place | None:
+    return site.place if site else None
 
 
 def at(

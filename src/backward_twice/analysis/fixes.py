@@ -10,8 +10,10 @@ from backward_twice.analysis.findings import Fix, at, quoted
 from backward_twice.analysis.program import Program, first_name, is_attribute
 from backward_twice.analysis.situation import Situation
 from backward_twice.capture.data import Place
+from backward_twice.capture.evidence import Crash
 
 STOPS_AT_EDGE = "Gradients then stop at the edge of each iteration."
+_INDEX = r"\[-?\d+\]"
 
 
 class Fixes:
@@ -70,8 +72,8 @@ class Fixes:
             if end
             else "In each training step, once its loss is computed,"
         )
-        if entry := re.fullmatch(r"(.*)\[-?\d+\]", path):
-            action = f"add `{entry[1]} = [each.detach() for each in {entry[1]}]`"
+        if re.search(rf"{_INDEX}$", path):
+            action = f"add `{_detaching_entries(path, self.situation.crash)}`"
         elif not self.situation.names:
             action = f"detach the state that {self.created} makes"
         elif (
@@ -168,6 +170,13 @@ class Fixes:
         text = _sentence(condition, action)
         return Fix("recompute_in_loop", text, "That part of the forward pass runs every time.")
 
+    def repeat_forward(self, condition: str) -> Fix:
+        action = (
+            f"give each its own forward pass: compute {self.name} again, from the inputs on, "
+            f"for the loss of {self.failed}."
+        )
+        return Fix("recompute_in_loop", _sentence(condition, action), "One more forward pass.")
+
     def keep_parameter(self) -> Fix:
         text = (
             f"On {self.created}, keep the `nn.Parameter` itself as the attribute. "
@@ -262,6 +271,25 @@ class Fixes:
 
 
 _UNKNOWN = "what made it"
+
+
+def _detaching_entries(path: str, crash: Crash) -> str:
+    """A statement that detaches this entry and its fellows, such as every layer's pair of states."""
+
+    def over(container: str, variable: str, item: str, expression: str) -> str:
+        if container in crash.dicts:
+            return f"{{key: {expression} for key, {item} in {variable}.items()}}"
+        return f"[{expression} for {item} in {variable}]"
+
+    inner = path.rpartition("[")[0]
+    outer = inner.rpartition("[")[0] if re.search(rf"{_INDEX}$", inner) else None
+    held = [each.path for each in crash.holdings if outer and each.path.startswith(f"{outer}[")]
+    is_regular = all(re.fullmatch(_INDEX * 2, each[len(outer or "") :]) for each in held)
+    if outer and is_regular and len({each.rpartition("[")[0] for each in held}) > 1:
+        return (
+            f"{outer} = {over(outer, outer, 'part', over(inner, 'part', 'each', 'each.detach()'))}"
+        )
+    return f"{inner} = {over(inner, inner, 'each', 'each.detach()')}"
 
 
 def _source(leaves: list[str]) -> str:

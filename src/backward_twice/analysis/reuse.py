@@ -28,7 +28,7 @@ def _marks(situation: Situation, fix: Fixes) -> dict[str, Mark]:
         cached=(situation.cache, "cached by this"),
         first_caller=(first_caller, "the first backward starts here"),
         second_caller=(second_caller, "the second backward starts here"),
-        reused=(situation.reused, f"used again here{now}"),
+        reused=(situation.reused, f"used again here{'' if situation.losses_came_first else now}"),
         freed=(situation.freed, f"its saved tensors are {verb} here{first}"),
         changed=(situation.changed_at, "leaves under it are changed here"),
         failed=(situation.crash.site.place, f"backward needs them here{now}, and raises"),

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from backward_twice.analysis.carriers import Carrier, split_graph
-from backward_twice.analysis.program import Block, Program, container_of, last_name
+from backward_twice.analysis.program import (
+    Block,
+    Program,
+    container_of,
+    first_name,
+    is_attribute,
+    last_name,
+)
 from backward_twice.capture.data import Call, Failure, Graph, Node, Place, Site
 from backward_twice.capture.evidence import Crash, Edit, Optimizer
 
@@ -70,6 +77,13 @@ class Situation:
     callers: tuple[Place, Place] | None = None  # of a helper that makes both backward calls
     cache: Place | None = None  # the decorator that keeps the carrier
     has_new_entries: bool = False  # the carrier's list gives this iteration's values too
+    losses_came_first: bool = False  # this one was ready before the other's backward ran
+
+    @property
+    def is_scalar(self) -> bool | None:
+        """None if the carrier is not in reach."""
+        held = (each for each in self.crash.holdings if each.path in self.names[:1])
+        return next((each.is_scalar for each in held), None)
 
     @property
     def old_keys(self) -> frozenset[int]:
@@ -134,11 +148,12 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
     first = split.freed_by
     if first is None or not split.carriers:
         return None
-    carrier = split.carriers[0]
+    carriers = _kept_names_first(split.carriers, call, program)
+    carrier = carriers[0]
     node = carrier.node
-    old_leaves, new_leaves, new = leaves_of(graph, [each.node.id for each in split.carriers])
+    old_leaves, new_leaves, new = leaves_of(graph, [each.node.id for each in carriers])
     consumers = [graph.by_id[each] for each in carrier.consumers]
-    names = _names(split.carriers)
+    names = _names(carriers)
     changed, edit = _changes(crash, old_leaves, first)
     # Edits of `.data` change no version, and so raise no in-place error.
     addresses = {
@@ -190,12 +205,40 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
         earlier_use=_earlier_use(failure, node, names),
         turns=(first.turn, call.turn) if first.site is call.site and not call.nested else None,
         first_index=first.index,
-        companions=_companions(split.carriers),
+        companions=_companions(carriers),
         consumers=frozenset(each.op for each in consumers),
         callers=_callers(first.site, call.site),
         cache=cache,
         has_new_entries=container is not None
         and any(container_of(name.path) == container for each in new for name in each.live_names),
+        losses_came_first=all(
+            each not in first.root_ids
+            and (born := graph.by_id[each].born) is not None
+            and born < first.index
+            for each in call.root_ids
+        ),
+    )
+
+
+def _kept_names_first(
+    carriers: tuple[Carrier, ...], call: Call, program: Program
+) -> tuple[Carrier, ...]:
+    """After `state = (h, c)`, detaching `h` does nothing: the next iteration reads `state`."""
+    loops = program.loops_around(call.site)
+    carried = {name for loop in loops for name in program.carried_by(loop)}
+
+    def is_kept(path: str) -> bool:
+        return first_name(path) in carried or is_attribute(path)
+
+    def is_left_over(path: str) -> bool:
+        stores = program.assignments(path)
+        return not is_kept(path) and any(loop.holds(s.place) for loop in loops for s in stores)
+
+    return tuple(
+        replace(each, names=tuple(sorted(each.names, key=lambda path: not is_kept(path))))
+        if each.names and (each.node.born or 0) < call.previous and is_left_over(each.names[0])
+        else each
+        for each in carriers
     )
 
 

@@ -18,7 +18,7 @@ from backward_twice.capture.data import Graph, Site
 from backward_twice.capture.evidence import Crash, Evidence, Holding, Optimizer, Source
 from backward_twice.capture.names import Named, locals_of, tensors_among, values_in_reach
 from backward_twice.capture.recorder import WATCH_DEPTH, failure_of
-from backward_twice.capture.snapshot import copy_walk, node_of
+from backward_twice.capture.snapshot import copy_walk, has_named_leaf, node_of
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.walk import root_edges, walk
 from backward_twice.capture.watcher import Watcher, parameters_of
@@ -93,7 +93,8 @@ def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, l
     graph = failure.graph if failure else None
     if graph is None and (roots := root_edges(outputs)):
         graph = copy_walk(walk((node for node, _ in roots), WATCH_DEPTH), roots, tensors)
-    cuts = (watcher.cuts.cut_of(each) for each in outputs if watcher and torch.is_tensor(each))
+    bare = (each for each in outputs if torch.is_tensor(each) and not each.requires_grad)
+    cuts = next((watcher.cuts.ends_of(each) for each in bare if watcher), ())
     crash = Crash(
         kind=type(error).__name__,
         message=str(error),
@@ -103,14 +104,15 @@ def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, l
         call_kind="backward" if is_backward else "grad",
         retains=retains,
         is_nested=len(calls) > 1,
-        holdings=_holdings(values, None if failure else graph),
+        holdings=_holdings(values, None if failure else graph, "NoneType" in str(error)),
         optimizers=_optimizers(values, watcher),
-        cut=next(filter(None, cuts), None),
+        cuts=cuts,
+        dicts=frozenset(path for path, each in values if issubclass(type(each), dict)),
     )
     if watcher:
         made_at = {key: (watcher.first_made[key], last) for key, last in watcher.last_made.items()}
         crash = dataclasses.replace(crash, edits=tuple(watcher.edits), made_at=made_at)
-    sites = [site, crash.cut.site if crash.cut else None]
+    sites: list[Site | None] = [site, *(each.site for each in cuts)]
     sites += [node.site for node in graph.nodes] if graph else []
     return crash, _files_of(dict.fromkeys(sites)) + list(_defining_files(values))
 
@@ -125,12 +127,19 @@ def _engine_calls(frames: list[FrameType]) -> Iterator[tuple[Any, bool, bool]]:
                 yield found["t_outputs"], bool(found["args"][1]), is_backward
 
 
-def _holdings(values: list[Named], unrecorded: Graph | None) -> tuple[Holding, ...]:
+def _holdings(
+    values: list[Named], unrecorded: Graph | None, is_about_none: bool
+) -> tuple[Holding, ...]:
     modules = {path for path, each in values if issubclass(type(each), torch.nn.Module)}
     holdings, walks = [], 0
-    for path, tensor in tensors_among(values):
+    tensors = tensors_among(values)
+    named = {id(each) for _, each in tensors}
+    for path, tensor in tensors:
         node = node_of(tensor)
-        holding = Holding(path, node is None, tensor.requires_grad, tensor.numel() == 1)
+        has_grad = (tensor.is_leaf or tensor.retains_grad) and tensor.grad is not None
+        holding = Holding(
+            path, node is None, tensor.requires_grad, tensor.numel() == 1, has_grad=has_grad
+        )
         if node is not None:
             stamp, shares = stamp_of(node), frozenset[int]()
             is_another_loss = unrecorded and holding.is_scalar and stamp.id not in unrecorded.by_id
@@ -144,6 +153,7 @@ def _holdings(values: list[Named], unrecorded: Graph | None) -> tuple[Holding, .
                 site=stamp.site,
                 is_on_module=path.rpartition(".")[0] in modules,
                 shares=frozenset(shares),
+                is_intermediate=is_about_none and has_named_leaf(node, named),
             )
         holdings.append(holding)
     return tuple(holdings)

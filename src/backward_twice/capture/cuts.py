@@ -6,15 +6,15 @@ This is costly, so it runs only for the first few backward calls.
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
 import torch
 
 from backward_twice.capture import places
-from backward_twice.capture.data import Graph, Node
-from backward_twice.capture.evidence import Cut, Symptom
+from backward_twice.capture.data import Graph, Node, Site
+from backward_twice.capture.evidence import FROZEN, Cut, Symptom
 from backward_twice.capture.recorder import Pass, tensors_in
 from backward_twice.capture.snapshot import has_graph, node_of
 from backward_twice.capture.stamps import stamp_of
@@ -22,6 +22,8 @@ from backward_twice.capture.walk import is_leaf, walk
 
 MAX_WALKS = 200
 MAX_TERMS = 16
+MAX_ENDS = 8
+MAX_FROZEN = 20_000
 _ESCAPES = frozenset({"item", "numpy", "tolist", "__float__", "__array__"})
 _FACTORIES = frozenset({"tensor", "as_tensor", "new_tensor", "asarray"})
 # These take a tensor's shape or type, and none of its values.
@@ -30,6 +32,7 @@ _ADDITIONS = frozenset(
     {"add", "add_", "__add__", "__radd__", "__iadd__", "sub", "__sub__", "__rsub__"}
 )
 _SCALINGS = frozenset({"Mul", "Div", "Neg", "ToCopy"})
+_UNKNOWN_SITE = Site()
 
 
 @dataclass
@@ -40,47 +43,85 @@ class _IdleTerm:
     leaves: list[tuple[weakref.ref[torch.Tensor], int]]  # each with its version
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Why a value has no graph."""
+
+    first: Cut | None = None  # the earliest cut behind it
+    ends: tuple[Cut, ...] = ()  # the latest on each way into it: undoing one gives it a graph
+
+
 class CutTracker:
     def __init__(self) -> None:
         self.symptoms: list[Symptom] = []
         self.flowed_into_loss: list[Cut] = []
-        self._cut_values: dict[int, tuple[weakref.ref[torch.Tensor], Cut]] = {}
+        self._cut_values: dict[int, tuple[weakref.ref[torch.Tensor], Origin]] = {}
+        self._frozen_at: dict[int, Site] = {}
         self._consumers: dict[int, tuple[Cut, bool]] = {}  # by node: was the value a scalar?
         self._escape: Cut | None = None
         self._number: tuple[float, Cut] | None = None  # the latest that `item` gave
         self._pending: list[_IdleTerm] = []
         self._walks = 0
 
-    def cut_of(self, tensor: torch.Tensor) -> Cut | None:
-        reference, cut = self._cut_values.get(id(tensor), (None, None))
-        return cut if reference and reference() is tensor else None
+    def origin_of(self, tensor: torch.Tensor) -> Origin:
+        reference, origin = self._cut_values.get(id(tensor), (None, Origin()))
+        if reference and reference() is tensor:
+            return origin
+        if isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad:
+            site = self._frozen_at.get(id(tensor), _UNKNOWN_SITE)
+            return Origin(None, (Cut(site, FROZEN, True, frozenset({id(tensor)})),))
+        return Origin()
+
+    def ends_of(self, loss: torch.Tensor) -> tuple[Cut, ...]:
+        """A value that comes back from numpy cannot be followed, and may have fed a frozen model."""
+        ends = self.origin_of(loss).ends
+        is_all_frozen = all(each.operation == FROZEN for each in ends)
+        return (*ends, self._escape) if ends and is_all_frozen and self._escape else ends
+
+    def note_flag(self, tensor: torch.Tensor, frame: FrameType) -> None:
+        """`requires_grad` has been set."""
+        is_frozen = isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad
+        if is_frozen and len(self._frozen_at) < MAX_FROZEN:
+            self._frozen_at[id(tensor)] = places.site_of(frame)
 
     def note_operation(self, name: str, args: Any, result: Any, frame: FrameType) -> None:
         results = list(tensors_in(result if isinstance(result, tuple) else (result,)))
-        if not (results or name in _ESCAPES) or name.endswith(_TEMPLATES) or name in ("grad", "to"):
-            if name == "to" and results and (inherited := self.cut_of(args[0])):
-                self._mark(results, inherited)
+        if not (results or name in _ESCAPES) or name.endswith(_TEMPLATES):
+            return
+        if name == "grad":  # as data, a gradient is common: it counts only if a loss has no graph
+            end = Cut(places.site_of(frame), name, True, frozenset())
+            self._mark([each for each in results if not has_graph(each)], Origin(None, (end,)))
+            return
+        if name == "to":
+            self._mark(results, self.origin_of(args[0]))
             return
         given = list(tensors_in(args))
-        source = next((each for each in given if self.cut_of(each)), None)
-        cut = None if source is None else self.cut_of(source)
+        origins = [self.origin_of(each) for each in given]
+        source, cut = next(
+            ((each, o.first) for each, o in zip(given, origins, strict=True) if o.first),
+            (None, None),
+        )
         if results and has_graph(results[0]):
             if cut and source is not None and len(self._consumers) < 2_000:
                 self._consumers[stamp_of(results[0].grad_fn).id] = (cut, source.numel() == 1)
             elif name in _ADDITIONS and (cut := self._cut_number(args, frame)):
                 self._consumers[stamp_of(results[0].grad_fn).id] = (cut, results[0].numel() == 1)
             return
+        ends = _merged([end for each in origins for end in each.ends])
         if attached := [each for each in given if each.requires_grad]:
             if results and any(results[0] is each for each in attached):
                 return  # an update in place
-            cut = cut or self._new_cut(name, attached, frame)
-        elif name in _FACTORIES:
-            cut = cut or self._escape
+            is_same_block = any(not each.was_grad_enabled for each in ends)
+            if cut is None or torch.is_grad_enabled() or not is_same_block:
+                new = self._new_cut(name, attached, frame)
+                cut, ends = cut or new, (new,) if new else ends
+        elif name in _FACTORIES and cut is None and self._escape:
+            cut, ends = self._escape, (self._escape,)
         if name in _ESCAPES:
             self._escape = cut or self._escape
             self._number = (result, cut) if cut and type(result) is float else self._number
-        elif cut:
-            self._mark(results, cut)
+        else:
+            self._mark(results, Origin(cut, ends))
 
     def _cut_number(self, args: Any, frame: FrameType) -> Cut | None:
         """A Python number cannot be followed: take the very object, or one from the same line."""
@@ -90,10 +131,17 @@ class CutTracker:
         number, cut = self._number
         return cut if numbers[0] is number or cut.site is places.site_of(frame) else None
 
-    def _mark(self, tensors: list[torch.Tensor], cut: Cut) -> None:
-        for tensor in tensors:
+    def _mark(self, tensors: list[torch.Tensor], origin: Origin) -> None:
+        for tensor in tensors if origin.ends else ():
             if not isinstance(tensor, torch.nn.Parameter):
-                self._cut_values[id(tensor)] = (weakref.ref(tensor), cut)
+                self._cut_values[id(tensor)] = (weakref.ref(tensor), origin)
+
+    def release(self, tensor: torch.Tensor) -> None:
+        """Drop every weak reference to this tensor."""
+        self._cut_values.pop(id(tensor), None)
+        self._pending = [
+            term for term in self._pending if all(each() is not tensor for each, _ in term.leaves)
+        ]
 
     def _new_cut(self, name: str, tensors: list[torch.Tensor], frame: FrameType) -> Cut | None:
         roots = [node for node in map(node_of, tensors) if node is not None]
@@ -159,8 +207,19 @@ class CutTracker:
 
     def stop(self) -> None:
         self._cut_values.clear()
+        self._frozen_at.clear()
         self._consumers.clear()
         self._pending.clear()
+
+
+def _merged(ends: list[Cut]) -> tuple[Cut, ...]:
+    """One for each line and operation, in the order of the operands."""
+    found: dict[tuple[Site, str], Cut] = {}
+    for end in ends:
+        known = found.setdefault((end.site, end.operation), end)
+        if not end.leaves <= known.leaves:
+            found[end.site, end.operation] = replace(known, leaves=known.leaves | end.leaves)
+    return tuple(found.values())[:MAX_ENDS]
 
 
 def _terms_of(graph: Graph) -> tuple[list[Node], list[Node]]:

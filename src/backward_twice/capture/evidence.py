@@ -7,6 +7,8 @@ from typing import Literal
 
 from backward_twice.capture.data import Failure, Graph, Site
 
+FROZEN = "requires_grad"  # the operation of a cut that froze parameters
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -16,6 +18,7 @@ class Edit:
     when: int  # the index of the latest backward call before it
     start: int = 0
     stop: int = 0
+    version: int | None = None  # of the tensor afterwards
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Holding:
     site: Site | None = None
     is_on_module: bool = False  # an attribute of an `nn.Module`
     shares: frozenset[int] = frozenset()  # for another loss: its nodes in the failing graph
+    has_grad: bool = False
+    is_intermediate: bool = False  # computed from a named leaf; read only for an error about None
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Symptom:
     seen: Site | None
     count: int = 0
     cut: Cut | None = None
+    is_intermediate: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,8 @@ class Crash:
     optimizers: tuple[Optimizer, ...] = ()
     edits: tuple[Edit, ...] = ()  # oldest first
     made_at: dict[Site, tuple[int, int]] = field(default_factory=dict)  # first and last time
-    cut: Cut | None = None  # why the loss has no graph
+    cuts: tuple[Cut, ...] = ()  # why the loss has no graph: one for each way into it
+    dicts: frozenset[str] = frozenset()  # the expressions in reach that are dicts
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from backward_twice.capture.data import Call, Graph, Reuse, Site
+from backward_twice.capture.data import Call, Graph, Place, Reuse, Site
 from backward_twice.capture.evidence import Symptom
 from backward_twice.capture.names import Named
 from backward_twice.capture.snapshot import node_of, operation_name
@@ -61,8 +61,11 @@ def growing_list(
     return None
 
 
-def left_at_end(named: Sequence[Named]) -> Symptom | None:
-    """Graphs that a finished program still holds. Until then, a backward might have come."""
+def left_at_end(named: Sequence[Named], trained_sums: set[Place | None]) -> Symptom | None:
+    """Graphs that a finished program still holds. Until then, a backward might have come.
+
+    A line in `trained_sums` has added up a loss for backward, so it is right to keep the graph.
+    """
     if symptom := growing_list(named, None, LEFT_ITERATIONS):
         return symptom
     for container, nodes in _lists(named).items():
@@ -76,11 +79,10 @@ def left_at_end(named: Sequence[Named]) -> Symptom | None:
             continue
         below = walk([node], MAX_DEPTH).edges
         turns = _most_turns(stamp_of(each).freed_by for each in below)
-        if site := _site_of_long_sum(
-            node, LEFT_ITERATIONS - 1 if turns >= LEFT_ITERATIONS else LEFT_UNUSED
-        ):
-            kind: Literal["chain", "unused"] = "chain" if turns >= LEFT_ITERATIONS else "unused"
-            return Symptom(kind, (path,), site, site, turns)
+        is_spent = turns >= LEFT_ITERATIONS
+        site = _site_of_long_sum(node, LEFT_ITERATIONS - 1 if is_spent else LEFT_UNUSED)
+        if site and (is_spent or site.place not in trained_sums):
+            return Symptom("chain" if is_spent else "unused", (path,), site, site, turns)
     return None
 
 

@@ -146,3 +146,8 @@ def _inputs_first(found: Walk) -> list[Any]:
                 pending.append((node, True))
                 pending += [(child, False) for child, _ in reversed(found.edges[node])]
     return order
+
+
+def has_named_leaf(node: Any, named: set[int]) -> bool:
+    """Is a tensor with one of these ids among the nearest leaves?"""
+    return any(is_leaf(each) and id(each.variable) in named for each in walk([node], 12).edges)

@@ -57,6 +57,9 @@ class Listener:
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         """Called after `optimizer.step`."""
 
+    def release(self, tensor: torch.Tensor) -> None:
+        """Called when no weak reference to this tensor may remain."""
+
     def resume(self) -> None:
         """Called when a nested listener has left, which heard everything in between."""
 
@@ -211,7 +214,20 @@ def _tap_zero_grad(zero_grad: Any) -> Any:
     return lifted
 
 
+def _tap_swap(swap: Any) -> Any:
+    """torch refuses to swap a tensor that has a weak reference."""
+
+    def released(*args: Any, **kwargs: Any) -> Any:
+        for listener in tuple(_listeners):
+            for tensor in (*args, *kwargs.values()):
+                listener.safely(listener.release, tensor)
+        return swap(*args, **kwargs)
+
+    return released
+
+
 def _install() -> None:
+    _replace(torch.utils, "swap_tensors", _tap_swap)
     _replace(torch.autograd, private.ENGINE, _tap_engine)
     _replace(torch.optim.Optimizer, "zero_grad", _tap_zero_grad)
     for layer in _ATTENTION:

@@ -11,12 +11,13 @@ from typing import Any, Self
 
 import torch
 
-from backward_twice.capture import growth, places
+from backward_twice.capture import growth, places, private
 from backward_twice.capture.cuts import CutTracker
-from backward_twice.capture.data import Reuse, Site
+from backward_twice.capture.data import Place, Reuse, Site
 from backward_twice.capture.evidence import Edit, Symptom
 from backward_twice.capture.names import search, tensors_among
 from backward_twice.capture.recorder import Pass, Recorder, is_sampled, tensors_in
+from backward_twice.capture.snapshot import has_named_leaf
 from backward_twice.capture.stamps import stamp_of
 from backward_twice.capture.taps import Arguments
 
@@ -25,7 +26,7 @@ TRACKED_OPERATIONS = 30_000
 MAX_EDITS = 512
 MAX_SYMPTOMS = 20
 _IN_PLACE_OPERATORS = frozenset(
-    f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv", "idiv", "ipow")
+    f"__{name}__" for name in ("set", "setitem", "iadd", "isub", "imul", "itruediv", "idiv", "ipow")
 )
 # Frequent calls that neither make a node nor pass on a value.
 _BOOKKEEPING = frozenset(
@@ -39,6 +40,7 @@ _BOOKKEEPING = frozenset(
     }
 )
 _GET_GRAD = torch.Tensor.grad.__get__  # type: ignore[union-attr]
+_SET_FLAG = torch.Tensor.requires_grad.__set__  # type: ignore[attr-defined]
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 
@@ -67,6 +69,7 @@ class Watcher(Recorder):
         self._calls = self._tracked = 0
         self._is_in_step = False
         self._grad_reads: Counter[Site] = Counter()
+        self._trained_sums: set[Place | None] = set()
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -92,7 +95,7 @@ class Watcher(Recorder):
         if self._is_in_step and not torch.is_grad_enabled():  # a closure switches it back on
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if name in _BOOKKEEPING or (name == "__set__" and func != _SET_DATA):
+        if name in _BOOKKEEPING or (name == "__set__" and func not in (_SET_DATA, _SET_FLAG)):
             return func(*args, **kwargs)
         if name == "__get__" and func == _GET_GRAD:
             grad = func(*args)
@@ -102,11 +105,13 @@ class Watcher(Recorder):
         result = super().operation(func, args, kwargs)
         if name == "__get__":
             name = getattr(getattr(func, "__self__", None), "__name__", name)
-        elif name == "__set__":
-            self.safely(self._note_edit, args[:1], sys._getframe(2))
+        elif name == "requires_grad_" or (name == "__set__" and func == _SET_FLAG):
+            if self._tracked:
+                self.safely(self.cuts.note_flag, args[0], sys._getframe(2))
         elif name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__"):
-            if name != "requires_grad_":
-                self.safely(self._note_edit, args[:1], sys._getframe(2))
+            self.safely(self._note_edit, args[:1], sys._getframe(2))
+        elif kwargs and kwargs.get("max_norm") is not None:  # an embedding rescales its weight
+            self.safely(self._note_edit, args[1:2], sys._getframe(2))
         elif kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None):
             self.safely(self._note_edit, (result,), sys._getframe(2))
         if self._tracked:
@@ -121,9 +126,11 @@ class Watcher(Recorder):
                 start = storage.data_ptr()
             except (RuntimeError, NotImplementedError):  # sparse tensors and wrappers
                 continue
-            self.edits.append(
-                Edit(places.site_of(frame), self.now, start, start + storage.nbytes())
-            )
+            stop, version = start + storage.nbytes(), private.version_of(tensor)
+            self.edits.append(Edit(places.site_of(frame), self.now, start, stop, version))
+
+    def release(self, tensor: torch.Tensor) -> None:
+        self.cuts.release(tensor)
 
     def _note_missing_grad(self, tensor: torch.Tensor, frame: FrameType) -> None:
         if (
@@ -134,8 +141,12 @@ class Watcher(Recorder):
         site = places.site_of(frame)
         self._grad_reads[site] += 1
         if self._grad_reads[site] <= 2 and self._calls:
-            names = tuple(path for path, each in self.names(frame) if each is tensor)
-            self._note(Symptom("non_leaf", names, stamp_of(tensor.grad_fn).site, site))
+            named, node = self.names(frame), tensor.grad_fn
+            names = tuple(path for path, each in named if each is tensor)
+            is_inner = has_named_leaf(node, {id(each) for _, each in named})
+            self._note(
+                Symptom("non_leaf", names, stamp_of(node).site, site, is_intermediate=is_inner)
+            )
 
     def note_reuse(self, node: Any, reuse: Reuse, turn: int) -> None:
         if growth.ITERATIONS <= turn <= growth.LAST_TURN:
@@ -154,6 +165,8 @@ class Watcher(Recorder):
             if self._calls >= TRACKED_CALLS:
                 self._tracked = 0
                 self.cuts.stop()
+        if current.before:
+            self._trained_sums.update(n.place for n in current.before.nodes if n.op == "Add")
         if current.before and growth.ITERATIONS <= call.turn <= growth.LAST_TURN:
             self._note(growth.growing_backward(current.before, call))
             self._note(growth.growing_list(self.names(frame), call.site))
@@ -162,7 +175,7 @@ class Watcher(Recorder):
         """Look at what a program that has ended well left in its global variables."""
         if not any(each.kind in ("chain", "list", "retained") for each in self._symptoms.values()):
             scope = [item for item in variables.items() if not item[0].startswith("__")]
-            self._note(growth.left_at_end(tensors_among(search(scope, set()))))
+            self._note(growth.left_at_end(tensors_among(search(scope, set())), self._trained_sums))
 
     def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self._is_in_step = True

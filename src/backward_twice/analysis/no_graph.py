@@ -1,0 +1,128 @@
+"""Explains "does not require grad and does not have a grad_fn"."""
+
+from __future__ import annotations
+
+import re
+
+from backward_twice.analysis.findings import NO_HELP, Finding, Fix, at, marks, place_of, quoted
+from backward_twice.analysis.program import Program
+from backward_twice.capture.data import Place, Site
+from backward_twice.capture.evidence import FROZEN, Crash, Cut
+
+_HARD_CHOICE = (
+    "a hard choice has no gradient. Give the loss the scores themselves, or pass the gradient "
+    "straight through: `x + (chosen - x).detach()`"
+)
+_INSTEAD = {
+    "detach": "remove the `.detach()` and stay in torch. Detach only for a loss that should not train that part",
+    "item": "use the tensor itself: `.item()` gives a plain number, which is only for logging",
+    "tensor": "`torch.tensor` copies the values without their graph. Use the tensors, with `torch.stack` for a list",
+    "argmax": _HARD_CHOICE,
+    "argmin": _HARD_CHOICE,
+}
+
+
+def keep_the_graph(cut: Cut, home: Place | None) -> Fix:
+    advice = _INSTEAD.get(
+        cut.operation,
+        f"`{cut.operation}` passes no gradient. Compute with the tensor itself, in differentiable torch operations",
+    )
+    if not cut.was_grad_enabled:
+        advice = "recording is switched off. Move it out of the `no_grad` block"
+    text = f"On {at(cut.site.place, home)}, {advice}."
+    return Fix("keep_the_graph", text, "That part's graph stays in memory until backward.")
+
+
+def _likeliest_first(crash: Crash) -> list[Cut]:
+    """A target is rightly cut off, and a teacher rightly frozen: blame what should train."""
+    trained = {leaf for each in crash.optimizers for leaf in each.leaves}
+
+    def rank(cut: Cut) -> tuple[bool, bool]:
+        is_deliberate = cut.operation in ("detach", "data", FROZEN) or not cut.was_grad_enabled
+        return bool(cut.leaves) and bool(trained) and not cut.leaves & trained, is_deliberate
+
+    return sorted(crash.cuts, key=rank)
+
+
+def _other_cuts(cuts: list[Cut], home: Place | None) -> tuple[str, ...]:
+    def describe(cut: Cut) -> str:
+        how = f"`{cut.operation}`" if cut.was_grad_enabled else "recording switched off"
+        how = "frozen parameters" if cut.operation == FROZEN else how
+        return f"{how} on {at(cut.site.place, home)}" if cut.site.place else how
+
+    listed = ", ".join(map(describe, cuts))
+    return (f"Other inputs have no graph either, which may be meant: {listed}.",) if cuts else ()
+
+
+def _loss_and_its_line(
+    home: Place | None, program: Program
+) -> tuple[tuple[str, ...], Place | None]:
+    function = program.function_of(home) if home else None
+    if home is None or function is None:
+        return (), None
+    losses = [on for on, place in program.calls(function, "backward") if place == home]
+    names = tuple(each for each in losses if re.fullmatch(r"[\w.]+", each))
+    stores = [each.place for name in names for each in program.assignments(name)]
+    earlier = [each for each in stores if each.function == home.function and each.line <= home.line]
+    return names, earlier[-1] if earlier else None
+
+
+def no_graph(crash: Crash, program: Program) -> Finding:
+    home, cuts = crash.site.place, _likeliest_first(crash)
+    cut = cuts[0] if cuts else None
+    names, made = _loss_and_its_line(home, program)
+    switch = program.grad_mode_switch(cut.site if cut else crash.site)
+    if made and not cut and not switch:
+        switch = program.grad_mode_switch(Site((made,)))
+    made = place_of(cut.site) if cut else made
+    note = "computed here, with no graph"
+    if (cut and not cut.was_grad_enabled) or (switch and not cut):
+        cause, reason = "grad_mode_off", ", because recording was switched off"
+        off = at(switch, home, "the no_grad block")
+        text = f"Run the forward pass under `with torch.enable_grad():`, or where {off} does not apply."
+        fix = Fix("enable_grad", text, "Its saved tensors then take memory.")
+    elif cut and cut.operation == FROZEN:
+        cause, reason = "nothing_requires_grad", ", because the parameters under it are frozen"
+        text = (
+            f"Leave the part that should train out of {at(made, home, 'the freezing')}. For the "
+            "gradient of an input, call `.requires_grad_()` on that before the forward pass."
+        )
+        fix, note = Fix("keep_the_graph", text, "That part's graph takes memory."), "frozen here"
+    elif cut and cut.operation == "grad":
+        cause, reason = "graph_cut", ", because it comes from a gradient that was taken without one"
+        text = f"Pass `create_graph=True` on {at(made, home)}."
+        fix = Fix("create_graph", text, "The backward pass is recorded too, which takes memory.")
+    elif cut:
+        cause, reason = "graph_cut", f", because `{cut.operation}` cut it off"
+        fix, note = keep_the_graph(cut, home), "the graph ends here"
+    else:
+        cause = "nothing_requires_grad"
+        reason = (
+            ": its inputs are frozen, or something like `detach`, `item` or `argmax` cut it off"
+        )
+        text = (
+            "Check that the parameters require grad, and print `.grad_fn` along the forward pass "
+            "to see where it ends. A gradient has a graph only if it is taken with `create_graph=True`."
+        )
+        fix = Fix("keep_the_graph", text, "Nothing.")
+    return Finding(
+        kind="no_grad_fn",
+        cause=cause,
+        headline=f"{quoted(names, 'The loss')} has no graph{reason}.",
+        carried_by=names,
+        marks=marks(
+            created=(made, note),
+            changed=(
+                switch if cause == "grad_mode_off" else None,
+                "recording is switched off here",
+            ),
+            failed=(home, "backward has nothing to start from"),
+        ),
+        fixes=(fix,),
+        retain_reason=NO_HELP,
+        is_certain=len(cuts) == 1,
+        remarks=(
+            *_other_cuts(cuts[1:], home),
+            "Setting `requires_grad` on the loss hides the error and trains nothing.",
+        ),
+    )
