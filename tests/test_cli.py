@@ -75,6 +75,20 @@ def test_a_script_imports_its_neighbours_and_may_change_directory(script, tmp_pa
     assert finding["freed"]["file"].endswith("helper.py")
 
 
+@pytest.mark.parametrize("target", [["project"], ["-m", "project"]], ids=str)
+def test_a_folder_runs_its_main_file(script, tmp_path, target):
+    (tmp_path / "project").mkdir()
+    script(BROKEN, "project/__main__.py")
+    assert diagnose(*target, folder=tmp_path).first["carried_by"] == ["state"]
+
+
+@pytest.mark.parametrize("stream", ["None", "type('Log', (), {'write': print})()"])
+def test_a_script_may_replace_its_output(script, stream):
+    outcome = diagnose(script(f"import sys\nsys.stdout = {stream}\n{BROKEN}"))
+    assert outcome.first["kind"] == "second_backward"
+    assert SECOND_TIME in outcome.err
+
+
 def test_a_module_is_diagnosed(script, tmp_path):
     script(BROKEN)
     assert diagnose("-m", "train", folder=tmp_path).first["carried_by"] == ["state"]
@@ -86,6 +100,9 @@ def test_a_module_is_diagnosed(script, tmp_path):
         (["absent.py"], "cannot read the script absent.py"),
         (["."], "cannot read the script ."),
         (["-m", "absent"], "no module named absent"),
+        (["-m", "json.absent"], "no module named json.absent"),
+        (["-m", "train.absent"], "no module named train.absent"),
+        (["-m", "email"], "no module named email.__main__"),
         ([], "name a script"),
         (["--json", "absent/out.json", "train.py"], "cannot write the JSON"),
         (["--json", "train.py", "train.py"], "would overwrite the script"),

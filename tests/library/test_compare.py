@@ -210,3 +210,36 @@ def test_names_stay_text():
     assert "<img" not in page
     assert page.count("</script>") == 2
     assert "\x1b" not in page + str(lab)
+
+
+def test_the_middle_of_a_long_list_is_compared():
+    def run(weights, skipped=None):
+        sum(each.exp().sum() for n, each in enumerate(weights) if n != skipped).backward()
+
+    def setup():
+        return {"weights": [leaf() for _ in range(100)]}
+
+    lab = bt.compare({"a": run, "b": partial(run, skipped=50)}, setup=setup, reference="a")
+    assert (lab["b"].verdict, lab["b"].gradients["weights[50]"]) == ("wrong", "missing")
+
+
+def test_a_step_that_calls_its_parents_is_one_step():
+    class Logging(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    def run(weight, kind=torch.optim.SGD):
+        counter = torch.nn.Parameter(torch.tensor(0), requires_grad=False)
+        optimizer = kind([weight, counter], lr=0.1)
+        weight.exp().sum().backward()
+        optimizer.step()
+
+    functions = {"a": run, "b": partial(run, kind=Logging)}
+    lab = bt.compare(functions, setup=lambda: {"weight": leaf()}, reference="a")
+    assert lab["b"].verdict == "same"
+
+
+def test_a_setup_that_returns_a_used_leaf_is_refused():
+    things = {"weight": leaf()}
+    with pytest.raises(ValueError, match="returned the same weight again"):
+        bt.compare({"a": descend, "b": descend}, setup=lambda: things, reference="a")

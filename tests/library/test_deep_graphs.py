@@ -2,6 +2,10 @@
 
 import weakref
 
+import torch
+
+import backward_twice as bt
+from backward_twice.capture import recorder
 from backward_twice.capture.snapshot import read_graph
 from tests.library.helpers import leaf, no_collector, run_script
 
@@ -70,3 +74,34 @@ def test_a_deep_graph_that_was_read_is_freed_at_once():
         assert reference() is not None
         del chain
         assert reference() is None
+
+
+def test_a_gradient_at_each_step_of_a_long_chain(tmp_path):
+    source = """
+    with bt.watch() as block:
+        chain = weight + 1
+        for _ in range(5_000):
+            following = extend(chain, 20)
+            torch.autograd.grad(following, chain)
+            chain = following
+    del chain, following
+    print(block._watcher.faults)
+    """
+    assert run_script(tmp_path, SCRIPT + source) == "[]\n"
+
+
+def test_a_gradient_at_each_step_does_not_walk_the_steps_before(monkeypatch):
+    visited = []
+
+    def counting(*args, walk=recorder.walk):
+        found = walk(*args)
+        visited.append(len(found.edges))
+        return found
+
+    monkeypatch.setattr(recorder, "walk", counting)
+    with bt.watch():
+        state = leaf() * 2
+        for _ in range(500):
+            (force,) = torch.autograd.grad(state.square().sum(), state)
+            state = state - 0.1 * force
+    assert 500 < sum(visited) < 20 * 500

@@ -259,3 +259,10 @@ def test_another_function_mode_hears_nothing_of_ours():
     with watching(), Log():
         step()
     assert heard == plain
+
+
+def test_tensors_can_be_swapped():
+    with bt.watch():
+        one, other = (leaf() * 2).detach(), torch.zeros(5)
+        torch.utils.swap_tensors(one, other)
+    assert one.shape == (5,)

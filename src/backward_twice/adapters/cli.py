@@ -29,7 +29,10 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         help="run a script, and explain what goes wrong",
         usage="%(prog)s [--no-record] [--json FILE] (SCRIPT | -m MODULE) [ARGS ...]",
-        description="The script runs as `python SCRIPT` would run it. Reports go to standard error.",
+        description=(
+            "The script runs as `python SCRIPT` would run it, except that torch is imported "
+            "already: set variables such as OMP_NUM_THREADS in the shell. Reports go to standard error."
+        ),
     )
     run.add_argument("--no-record", action="store_true", help="only explain a crash, after it")
     run.add_argument("--json", metavar="FILE", type=Path, help="also write the findings there")
@@ -61,13 +64,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         output = _writable(options.json, target[0]) if options.json else None
         run = (script.prepare_module if is_module else script.prepare_script)(target[0], target[1:])
     except script.UsageError as error:
-        print(f"backward-twice: {text.printable(str(error))}", file=sys.stderr)
-        return USAGE_ERROR
+        return _refuse(error)
     except SyntaxError as error:
         sys.excepthook(type(error), error.with_traceback(None), None)
         _write(Report([]), output)
         return 1
     return _run(run, None if options.no_record else Watcher(), output)
+
+
+def _refuse(error: script.UsageError) -> int:
+    print(f"backward-twice: {text.printable(str(error))}", file=sys.stderr)
+    return USAGE_ERROR
 
 
 def _writable(path: Path, script_path: str) -> Path:
@@ -105,6 +112,8 @@ def _run(run: script.Run, watcher: Watcher | None, output: Path | None) -> int:
             variables = run()
         if watcher:
             watcher.safely(watcher.note_end, variables)
+    except script.UsageError as refusal:
+        return _refuse(refusal)
     except BaseException as raised:
         if os.getpid() != process:  # a child that the script forked
             raise
@@ -112,7 +121,7 @@ def _run(run: script.Run, watcher: Watcher | None, output: Path | None) -> int:
     # A script may catch the error and exit: that error is then the exit's context.
     is_clean_exit = isinstance(error, SystemExit) and not error.code
     report = report_on(evidence_of(None if is_clean_exit else error, watcher))
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(Exception):  # the script may have closed or replaced it
         sys.stdout.flush()
     if error is not None and not isinstance(error, SystemExit):
         script.print_error(error)

@@ -8,7 +8,7 @@ from backward_twice.analysis.gradients import compare_gradients, has_any
 from backward_twice.analysis.verdicts import Result, verdict_of
 from backward_twice.capture.running import Function, Setup, source_of
 from backward_twice.capture.timeline import record_timeline
-from backward_twice.capture.trial import Trial, run_trial, time_run
+from backward_twice.capture.trial import Trial, refusing_used_leaves, run_trial, time_run
 from backward_twice.views import figures
 from backward_twice.views.lab import Comparison, Version
 from backward_twice.views.picture import Picture
@@ -40,6 +40,9 @@ def compare(
     stepped. They are compared with those of the function that `reference` names. A mismatch is
     "wrong", unless `other_objective` names that function: then it is "different". An exception is
     a result too. Diffs are against the first function, and times come from unobserved runs.
+
+    A gradient is "same" within 1e-4 of its own norm in float32 (2e-3 on a GPU), or within rounding
+    of all gradients together: 1e-7 of their norm. Use float64 to judge one that is smaller still.
     """
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError('compare() needs a dict of names and functions: {"broken": broken, ...}.')
@@ -55,6 +58,7 @@ def compare(
             raise ValueError(
                 f"{name!r} is not one of the names: {', '.join(map(repr, functions))}."
             )
+    setup = refusing_used_leaves(setup)
     wanted = run_reference(functions[reference], setup, reference)
     results, versions = {}, {}
     for name, function in functions.items():

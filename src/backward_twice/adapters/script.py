@@ -25,6 +25,8 @@ class UsageError(Exception):
 def prepare_script(path: str, arguments: list[str]) -> Run:
     """Raises `UsageError` or `SyntaxError` at once, and otherwise returns what runs the script."""
     file = os.path.abspath(path)
+    if os.path.isfile(main_file := os.path.join(file, "__main__.py")):
+        file = main_file
     try:
         with open(file, "rb") as stream:  # as bytes, so that Python honours a BOM or a coding line
             code = compile(stream.read(), file, "exec", dont_inherit=True)
@@ -61,9 +63,23 @@ def prepare_module(name: str, arguments: list[str]) -> Run:
 
     def run() -> dict[str, Any]:
         sys.argv = [name, *arguments]
+        _require_runnable(name)
         return runpy.run_module(name, run_name="__main__", alter_sys=True)
 
     return run
+
+
+def _require_runnable(name: str) -> None:
+    """Imports the packages above the module, whose own errors pass through."""
+    parts = [*name.split("."), "__main__"]
+    for count in range(1, len(parts) + 1):
+        path = ".".join(parts[:count])
+        spec = importlib.util.find_spec(path)
+        is_module = spec is not None and spec.submodule_search_locations is None
+        if spec is None or (is_module and count < len(parts) - 1):
+            raise UsageError(f"there is no module named {name if is_module else path}")
+        if is_module:
+            return
 
 
 def print_error(error: BaseException) -> None:

@@ -32,6 +32,7 @@ from backward_twice.capture.walk import (
     is_leaf,
     leaves_among,
     nodes_that_run,
+    oldest_needed,
     root_edges,
     small_graph,
     walk,
@@ -40,6 +41,7 @@ from backward_twice.capture.walk import (
 # A growing graph is walked again and again, so the limit on touched nodes is shared out.
 WATCH_DEPTH = MAX_DEPTH * 2 // 5
 MAX_CUT_WALKS = 2
+SHORT_WALK_NODES = 2_000  # after this many, one whole walk shows how deep the graph has grown
 FORGET_EVERY = 128
 DETAILED_TURNS = frozenset({1, 2, 8, 256})
 _Tensor = torch.Tensor
@@ -96,7 +98,7 @@ class Recorder(Listener):
         self._cut_walks: Counter[Site] = Counter()
         self._reuses: Counter[tuple[Site, str]] = Counter()
         self._fresh: set[int] = set()  # ids of the tensors made since the latest backward
-        self._sequence = 0
+        self._sequence = self._short_walked = 0
         self._started = self._forgotten = 0
 
     @property
@@ -228,7 +230,10 @@ class Recorder(Listener):
         nodes = None if inputs else small_graph(tops)
         running: Iterable[Any] = nodes or ()
         if nodes is None:
-            found = walk(tops, WATCH_DEPTH)
+            # A gradient at each step of a chain must not walk all the steps before it.
+            oldest = oldest_needed(inputs) if self._short_walked < SHORT_WALK_NODES else None
+            found = walk(tops, WATCH_DEPTH, oldest)
+            self._short_walked = 0 if oldest is None else self._short_walked + len(found.edges)
             if found.was_cut:
                 self._cut_walks[site] += 1
                 add_relays(found)

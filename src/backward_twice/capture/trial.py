@@ -6,6 +6,8 @@ import contextlib
 import gc
 import io
 import time
+import weakref
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import FrameType
@@ -54,18 +56,49 @@ class Trial:
         return max(self.peaks, default=0)
 
 
+def _all_tensors(path: str, value: Any, seen: set[int]) -> Iterator[Named]:
+    """`search` skips the middle of a long list, and a verdict may skip nothing."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, (torch.nn.Module, list, tuple, dict)) and id(value) not in seen:
+        seen.add(id(value))
+        if isinstance(value, torch.nn.Module):
+            yield from ((f"{path}.{name}", each) for name, each in value.named_parameters())
+            return
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _all_tensors(f"{path}[{key!r}]", each, seen)
+
+
 def named_leaves(things: Mapping[str, Any]) -> dict[int, Named]:
-    found: list[Named] = []
-    for name, thing in things.items():
-        if isinstance(thing, torch.nn.Module):
-            found += [(f"{name}.{path}", each) for path, each in thing.named_parameters()]
-        else:
-            found += search([(name, thing)], set())
     leaves: dict[int, Named] = {}
-    for name, value in found:
-        if isinstance(value, torch.Tensor) and value.is_leaf:
-            leaves.setdefault(id(value), (name, value))
+    seen: set[int] = set()
+    for item in things.items():
+        for found in search([item], set()):
+            for name, tensor in _all_tensors(*found, seen):
+                if tensor.is_leaf:
+                    leaves.setdefault(id(tensor), (name, tensor))
     return leaves
+
+
+def refusing_used_leaves(setup: Setup) -> Setup:
+    """Runs that share a leaf would each start from what the last one left."""
+    earlier: dict[int, tuple[weakref.ref[torch.Tensor], int, bool]] = {}
+
+    def checked() -> Mapping[str, Any]:
+        things = build(setup)
+        for key, (name, leaf) in named_leaves(things).items():
+            if not leaf.requires_grad:
+                continue
+            state = private.version_of(leaf), leaf.grad is None
+            if key in earlier and earlier[key][0]() is leaf and earlier[key][1:] != state:
+                raise ValueError(
+                    f"setup() returned the same {name} again, and an earlier run has changed it. "
+                    "Build the models and optimizers inside setup()."
+                )
+            earlier[key] = (weakref.ref(leaf), *state)
+        return things
+
+    return checked
 
 
 class _Observer(Recorder):
@@ -82,6 +115,9 @@ class _Observer(Recorder):
         self._first_site: Site | None = None
         self._calls_before_step = 0
         self._unnamed = 0
+        self._open_steps: Counter[int] = (
+            Counter()
+        )  # a subclass's `super().step()` is no second step
         self._baseline = _restart_allocator() if read_allocator else None
 
     def wants_detail(self, call: Call) -> bool:
@@ -116,11 +152,17 @@ class _Observer(Recorder):
             torch.cuda.reset_peak_memory_stats()
 
     def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        self._open_steps[id(optimizer)] += 1
+        if self._open_steps[id(optimizer)] > 1:
+            return
         self._calls_before_step = self.calls
         for name, tensor in self._held_by(optimizer):
             self.gradients.setdefault(name, []).append(self.copy(tensor, at_step=True))
 
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        self._open_steps[id(optimizer)] -= 1
+        if self._open_steps[id(optimizer)]:
+            return
         for name, tensor in self._held_by(optimizer):
             # A closure computes the gradients during the step.
             if self.calls != self._calls_before_step or self.gradients[name][-1].values is None:
@@ -129,6 +171,8 @@ class _Observer(Recorder):
     def _held_by(self, optimizer: torch.optim.Optimizer) -> Iterator[Named]:
         for group in optimizer.param_groups:
             for tensor in group["params"]:
+                if not (tensor.is_floating_point() or tensor.is_complex()):
+                    continue
                 if id(tensor) not in self.leaves:
                     self._unnamed += 1
                     self.leaves[id(tensor)] = (f"optimized tensor {self._unnamed}", tensor)

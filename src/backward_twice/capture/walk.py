@@ -34,6 +34,14 @@ def root_edges(outputs: Iterable[Any]) -> list[tuple[Any, int]]:
     return [pair for pair in pairs if pair[0] is not None]
 
 
+def oldest_needed(inputs: Sequence[Any]) -> int | None:
+    """The sequence number below which no node leads to these inputs; None if one is a leaf."""
+    edges = root_edges(inputs)
+    if not inputs or len(edges) < len(inputs) or any(is_leaf(node) for node, _ in edges):
+        return None
+    return min(sequence_of(node) for node, _ in edges)
+
+
 def small_graph(roots: Iterable[Any]) -> Collection[Any] | None:
     """All nodes, at little cost; None if the graph is too large for that."""
     nodes = dict.fromkeys(roots)
@@ -46,7 +54,7 @@ def small_graph(roots: Iterable[Any]) -> Collection[Any] | None:
     return None if pending else nodes
 
 
-def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH) -> Walk:
+def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH, oldest: int | None = None) -> Walk:
     """Visit the newest node first, as backward does: a node's depth is then its longest path."""
     depths = dict.fromkeys(roots, 1)
     heap = [(-sequence_of(node), index, node) for index, node in enumerate(depths)]
@@ -54,7 +62,9 @@ def walk(roots: Iterable[Any], max_depth: int = MAX_DEPTH) -> Walk:
     edges: dict[Any, tuple[tuple[Any, int], ...]] = {}
     was_cut = False
     while heap:
-        node = heapq.heappop(heap)[2]
+        newness, _, node = heapq.heappop(heap)
+        if oldest is not None and -newness < oldest:
+            break
         depth = depths[node] + 1
         if depth > max_depth + 1 or len(edges) >= MAX_NODES:
             was_cut = True
