@@ -282,3 +282,87 @@ def test_one_last_loss_of_a_sequence_is_no_leak(run):
         final = sequence_loss()
     """)
     assert (outcome.code, outcome.findings) == (0, [])
+
+
+def test_an_initialisation_through_data_is_not_blamed_for_a_step(run):
+    source = """
+        layer = nn.Linear(3, 3, bias=False)
+        layer.weight = nn.Parameter(torch.empty(3, 3))
+        layer.weight.data.normal_()
+        optimizer, hidden = sgd(layer), layer(mlp()(x))
+        hidden.sum().backward(retain_graph=True)
+        late = layer.weight.square().sum()
+        optimizer.step()
+        late.backward()
+    """
+    assert line(source, run(source).first, "changed") == "optimizer.step()"
+
+
+def test_a_first_loss_that_later_ones_are_divided_by_is_data(run):
+    found = run("""
+        model = mlp()
+        optimizer = sgd(model)
+        first = model(x).square().mean()
+        for _ in range(2):
+            (model(x).square().mean() / first).backward()
+            optimizer.step()
+    """).first
+    assert kinds(found)[0] == "no_grad_or_detach_constant"
+
+
+def test_logging_is_not_blamed_for_a_frozen_model(run):
+    found = run("""
+        model = mlp()
+        optimizer = sgd(model)
+        print(model[0].weight.norm().item(), model(x).detach().numpy())
+        model.requires_grad_(False)
+        model(x).sum().backward()
+    """).first
+    assert (found["cause"], len(found["remarks"])) == ("nothing_requires_grad", 1)
+
+
+def test_a_critic_that_was_left_frozen_is_blamed_before_the_detached_fake(run):
+    source = """
+        generator, critic = mlp(), mlp(1)
+        g_step, d_step = sgd(generator), sgd(critic)
+        critic.requires_grad_(False)
+        critic(generator(x).detach()).mean().backward()
+        d_step.step()
+    """
+    assert line(source, run(source).first, "created") == "critic.requires_grad_(False)"
+
+
+@pytest.mark.parametrize(
+    "update",
+    ["with torch.no_grad(): x = x - 0.1 * slope", "x = x.detach() - 0.1 * slope.sign()"],
+)
+def test_an_update_that_replaces_a_leaf(run, update):
+    source = f"""
+        model = mlp().requires_grad_(False)
+        x.requires_grad_()
+        for _ in range(2):
+            (slope,) = torch.autograd.grad(model(x).sum(), x)
+            {update}
+    """
+    found = run(source).first
+    assert (kinds(found), line(source, found, "created")) == (["make_leaf"], update)
+
+
+def test_an_actor_and_a_critic_in_one_loop_need_a_detach(run):
+    found = run("""
+        actor, critic = mlp(1), mlp(1)
+        optimizers = [sgd(actor), sgd(critic)]
+        advantage = 1 - critic(x)
+        for loss in [advantage.square().mean(), (actor(x) * advantage).mean()]:
+            loss.backward()
+    """).first
+    assert kinds(found)[0] == "detach_for_other_model"
+
+
+def test_one_reduction_given_twice_is_a_duplicate(run):
+    found = run("""
+        losses = mlp()(x).square()
+        losses.mean().backward()
+        losses.mean().backward()
+    """).first
+    assert found["cause"] == "duplicate_backward"

@@ -224,17 +224,18 @@ def test_the_middle_of_a_long_list_is_compared():
 
 
 def test_a_step_that_calls_its_parents_is_one_step():
-    class Logging(torch.optim.SGD):
+    class Halving(torch.optim.SGD):
         def step(self):
+            self.param_groups[0]["params"][0].grad /= 2
             super().step()
 
-    def run(weight, kind=torch.optim.SGD):
+    def run(weight, kind=torch.optim.SGD, scale=0.5):
         counter = torch.nn.Parameter(torch.tensor(0), requires_grad=False)
         optimizer = kind([weight, counter], lr=0.1)
-        weight.exp().sum().backward()
+        (weight.exp().sum() * scale).backward()
         optimizer.step()
 
-    functions = {"a": run, "b": partial(run, kind=Logging)}
+    functions = {"a": run, "b": partial(run, kind=Halving, scale=1)}
     lab = bt.compare(functions, setup=lambda: {"weight": leaf()}, reference="a")
     assert lab["b"].verdict == "same"
 
@@ -243,3 +244,14 @@ def test_a_setup_that_returns_a_used_leaf_is_refused():
     things = {"weight": leaf()}
     with pytest.raises(ValueError, match="returned the same weight again"):
         bt.compare({"a": descend, "b": descend}, setup=lambda: things, reference="a")
+
+
+def test_runs_may_share_a_teacher_that_none_steps():
+    teacher = leaf()
+
+    def run(weight, teacher, cut=torch.Tensor.detach):
+        (weight * cut(teacher)).sum().backward()
+
+    functions = {"a": run, "leaky": partial(run, cut=torch.Tensor.clone), "b": run}
+    lab = bt.compare(functions, setup=lambda: {"weight": leaf(), "teacher": teacher}, reference="a")
+    assert [each.verdict for each in lab.values()] == ["same", "wrong", "same"]

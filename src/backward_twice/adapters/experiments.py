@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping
 
 from backward_twice.analysis.gradients import compare_gradients, has_any
 from backward_twice.analysis.verdicts import Result, verdict_of
+from backward_twice.capture.leaves import starting_alike
 from backward_twice.capture.running import Function, Setup, source_of
 from backward_twice.capture.timeline import record_timeline
-from backward_twice.capture.trial import Trial, refusing_used_leaves, run_trial, time_run
+from backward_twice.capture.trial import Trial, run_trial, time_run
 from backward_twice.views import figures
 from backward_twice.views.lab import Comparison, Version
 from backward_twice.views.picture import Picture
@@ -58,7 +59,7 @@ def compare(
             raise ValueError(
                 f"{name!r} is not one of the names: {', '.join(map(repr, functions))}."
             )
-    setup = refusing_used_leaves(setup)
+    setup = starting_alike(setup)
     wanted = run_reference(functions[reference], setup, reference)
     results, versions = {}, {}
     for name, function in functions.items():

@@ -107,19 +107,25 @@ def _two_players(situation: Situation, fix: Fixes) -> Cause | None:
         or any(each not in owners for each in (*involved, *situation.stepped))
     ):
         return None
-    ranked = (
-        fix.repeat_forward("If each loss has an optimizer of its own"),
-        fix.sum_losses(f"If both should train {fix.source}"),
-    )
-    return Cause(
-        "shared_between_losses", _TWO_LOSSES, ranked if situation.stepped else ranked[::-1]
-    )
+    summed = fix.sum_losses("If the two losses work together, and not against each other")
+    return Cause("shared_between_losses", _TWO_LOSSES, (fix.repeat_forward(), summed))
+
+
+def _is_one_loss(situation: Situation) -> bool:
+    """Not so for two different reductions of one output."""
+    held, first, second = situation.holding, situation.freed, situation.crash.site.place
+    is_repeated = bool(first and second and first.source.strip() == second.source.strip())
+    return not situation.consumers or held is None or held.is_scalar or is_repeated
 
 
 def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     is_stale = situation.changed or (situation.stepped and situation.is_same_line)
     both_grad = situation.freed_by_grad and situation.crash.call_kind == "grad"
-    takes_turns = situation.losses_came_first and situation.is_same_line and not is_stale
+    takes_turns = (
+        situation.losses_came_first
+        and situation.is_same_line
+        and not (is_stale or situation.has_several_optimizers)
+    )
     is_all_old = situation.is_whole_loss or not situation.new_leaves
     if both_grad and not is_stale and (is_all_old or takes_turns):
         ranked = (fix.retain(), fix.create_graph())
@@ -133,7 +139,7 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
     if not (situation.is_whole_loss or takes_turns):
         return None
     if situation.timing is Timing.SAME_ITERATION and not situation.is_same_line:
-        if situation.consumers and situation.is_scalar is False:  # two losses of one output
+        if not _is_one_loss(situation):
             return None
         story = "is given to backward twice, with no new forward pass between"
         apart = fix.recompute() if is_stale else fix.retain("If you want both gradients")
@@ -151,16 +157,10 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
 
 
 def _two_losses(situation: Situation, fix: Fixes) -> Cause | None:
-    if situation.timing is not Timing.SAME_ITERATION:
+    each_has_its_own = situation.losses_came_first and situation.has_several_optimizers
+    if situation.timing is not Timing.SAME_ITERATION and not each_has_its_own:
         return None
-    involved = [
-        o
-        for o in situation.crash.optimizers
-        if o.leaves & (situation.old_keys | situation.new_leaves)
-    ]
-    if len({each.leaves for each in (*involved, *situation.stepped)}) > 1 or (
-        involved and not situation.owners
-    ):
+    if situation.has_several_optimizers or situation.is_untrained:
         both = fix.sum_losses(f"If both should train {fix.source}")
         second = both if situation.owners else fix.as_data()
         return Cause(
@@ -241,7 +241,7 @@ def _is_snapshot(situation: Situation) -> bool:
         and situation.old_keys <= situation.new_leaves
         and bool(situation.consumers)
         and situation.consumers <= _COMPARING
-        and not (situation.is_scalar and situation.consumers <= {"Mul", "Div"})  # a weighted term
+        and not situation.is_weighted_term
         and not (situation.created and situation.created.function == "__init__")
     )
 

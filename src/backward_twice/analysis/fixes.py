@@ -170,12 +170,13 @@ class Fixes:
         text = _sentence(condition, action)
         return Fix("recompute_in_loop", text, "That part of the forward pass runs every time.")
 
-    def repeat_forward(self, condition: str) -> Fix:
-        action = (
-            f"give each its own forward pass: compute {self.name} again, from the inputs on, "
-            f"for the loss of {self.failed}."
+    def repeat_forward(self) -> Fix:
+        text = (
+            f"Give each loss its own forward pass: compute {self.name} again, from the inputs on, "
+            f"for the loss of {self.failed}. If a loss should train only one model, clear that "
+            "model's gradients just before its backward, and step just after."
         )
-        return Fix("recompute_in_loop", _sentence(condition, action), "One more forward pass.")
+        return Fix("recompute_in_loop", text, "One more forward pass.")
 
     def keep_parameter(self) -> Fix:
         text = (

@@ -22,14 +22,14 @@ def _changed_node(crash: Crash) -> Node | None:
     return max(changed, key=lambda node: node.sequence, default=None)
 
 
-def _breaking_edit(crash: Crash, address: int, leaf_key: int | None) -> Edit | None:
+def _breaking_edit(crash: Crash, node: Node, address: int, leaf_key: int | None) -> Edit | None:
     """The first change after the tensor was saved: the message gives the version that it had."""
     expected = re.search(r"expected version (\d+)", crash.message)
-    version = int(expected[1]) + 1 if expected else None
-    edits = (
-        e for e in reversed(crash.edits) if e.start <= address < e.stop and e.version == version
-    )
-    return next(edits, None) or last_edit(crash, address, leaf_key)
+    version = int(expected[1]) + 1 if expected else -1
+    edits = [e for e in crash.edits if e.start <= address < e.stop and e.version == version][-1:]
+    steps = (o.last_step for o in crash.optimizers if o.last_step and leaf_key in o.leaves)
+    edits += [step for step in steps if step.when > (node.born or 0)]
+    return edits[0] if edits else last_edit(crash, address, leaf_key)
 
 
 def _is_update(crash: Crash, node: Node | None, leaf_key: int | None, edit: Edit | None) -> bool:
@@ -68,7 +68,7 @@ def in_place(crash: Crash) -> Finding:
     nodes = crash.graph.nodes if crash.graph else ()
     leaf = next((n for n in nodes if n.leaf and address and n.leaf.address == address), None)
     key = leaf.leaf.key if leaf and leaf.leaf else None
-    edit = _breaking_edit(crash, address, key) if address else None
+    edit = _breaking_edit(crash, node, address, key) if node and address else None
     changed, created = place_of(edit.site if edit else None), node.place if node else None
     names = tuple(each.path for each in (*leaf.live_names, *leaf.names)[:1]) if leaf else ()
     if node and not leaf:  # an edit in place moves the name to a node above, or leaves it below

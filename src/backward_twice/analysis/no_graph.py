@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from backward_twice.analysis.findings import NO_HELP, Finding, Fix, at, marks, place_of, quoted
-from backward_twice.analysis.program import Program
+from backward_twice.analysis.program import Program, last_name
 from backward_twice.capture.data import Place, Site
 from backward_twice.capture.evidence import FROZEN, Crash, Cut
 
@@ -13,6 +13,7 @@ _HARD_CHOICE = (
     "a hard choice has no gradient. Give the loss the scores themselves, or pass the gradient "
     "straight through: `x + (chosen - x).detach()`"
 )
+_UPDATES = ("add", "sub", "radd", "rsub", "detach", "data")
 _INSTEAD = {
     "detach": "remove the `.detach()` and stay in torch. Detach only for a loss that should not train that part",
     "item": "use the tensor itself: `.item()` gives a plain number, which is only for logging",
@@ -33,9 +34,25 @@ def keep_the_graph(cut: Cut, home: Place | None) -> Fix:
     return Fix("keep_the_graph", text, "That part's graph stays in memory until backward.")
 
 
-def _likeliest_first(crash: Crash) -> list[Cut]:
+def _should_train(crash: Crash, program: Program) -> set[int]:
+    """The leaves of the optimizer that steps next, or else of all optimizers."""
+    home = crash.site.place
+    function = program.function_of(home) if home else None
+    steps = program.calls(function, "step") if function else []
+    following = [last_name(on) for on, place in steps if home and place.line >= home.line][:1]
+    stepping = [each for each in crash.optimizers if last_name(each.name or "") in following]
+    return {leaf for each in stepping or crash.optimizers for leaf in each.leaves}
+
+
+def _update_among(cuts: list[Cut], crash: Crash, trained: set[int]) -> Cut | None:
+    """The backward has worked before, and since then a leaf was replaced by its updated value."""
+    if not crash.failure or crash.failure.call.turn == 1 or any(c.leaves & trained for c in cuts):
+        return None
+    return next((each for each in cuts if each.operation.strip("_") in _UPDATES), None)
+
+
+def _likeliest_first(crash: Crash, trained: set[int]) -> list[Cut]:
     """A target is rightly cut off, and a teacher rightly frozen: blame what should train."""
-    trained = {leaf for each in crash.optimizers for leaf in each.leaves}
 
     def rank(cut: Cut) -> tuple[bool, bool]:
         is_deliberate = cut.operation in ("detach", "data", FROZEN) or not cut.was_grad_enabled
@@ -68,7 +85,10 @@ def _loss_and_its_line(
 
 
 def no_graph(crash: Crash, program: Program) -> Finding:
-    home, cuts = crash.site.place, _likeliest_first(crash)
+    home, trained = crash.site.place, _should_train(crash, program)
+    cuts = _likeliest_first(crash, trained)
+    update = _update_among(cuts, crash, trained)
+    cuts = [update] if update else cuts
     cut = cuts[0] if cuts else None
     names, made = _loss_and_its_line(home, program)
     switch = program.grad_mode_switch(cut.site if cut else crash.site)
@@ -76,7 +96,15 @@ def no_graph(crash: Crash, program: Program) -> Finding:
         switch = program.grad_mode_switch(Site((made,)))
     made = place_of(cut.site) if cut else made
     note = "computed here, with no graph"
-    if (cut and not cut.was_grad_enabled) or (switch and not cut):
+    if update:
+        cause = "nothing_requires_grad"
+        reason = ", because an update has replaced a leaf with a tensor that does not require grad"
+        text = (
+            f"Before the next forward pass, call `.requires_grad_()` on each tensor that is updated as on {at(made, home)}. "
+            "Or update the leaf in place under `torch.no_grad()`, and then set its `.grad` to None."
+        )
+        fix, note = Fix("make_leaf", text, "Nothing."), "the new tensor is made here"
+    elif (cut and not cut.was_grad_enabled) or (switch and not cut):
         cause, reason = "grad_mode_off", ", because recording was switched off"
         off = at(switch, home, "the no_grad block")
         text = f"Run the forward pass under `with torch.enable_grad():`, or where {off} does not apply."
@@ -84,8 +112,8 @@ def no_graph(crash: Crash, program: Program) -> Finding:
     elif cut and cut.operation == FROZEN:
         cause, reason = "nothing_requires_grad", ", because the parameters under it are frozen"
         text = (
-            f"Leave the part that should train out of {at(made, home, 'the freezing')}. For the "
-            "gradient of an input, call `.requires_grad_()` on that before the forward pass."
+            f"Leave the part that should train out of {at(made, home, 'the freezing')}, or unfreeze it "
+            "before this forward pass. For the gradient of an input, call `.requires_grad_()` on that input."
         )
         fix, note = Fix("keep_the_graph", text, "That part's graph takes memory."), "frozen here"
     elif cut and cut.operation == "grad":
@@ -120,7 +148,9 @@ def no_graph(crash: Crash, program: Program) -> Finding:
         ),
         fixes=(fix,),
         retain_reason=NO_HELP,
-        is_certain=len(cuts) == 1,
+        is_certain=len(cuts) == 1
+        and not update
+        and (cuts[0].operation != FROZEN or bool(cuts[0].leaves & trained)),
         remarks=(
             *_other_cuts(cuts[1:], home),
             "Setting `requires_grad` on the loss hides the error and trains nothing.",

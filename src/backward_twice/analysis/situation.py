@@ -16,7 +16,7 @@ from backward_twice.analysis.program import (
     last_name,
 )
 from backward_twice.capture.data import Call, Failure, Graph, Node, Place, Site
-from backward_twice.capture.evidence import Crash, Edit, Optimizer
+from backward_twice.capture.evidence import Crash, Edit, Holding, Optimizer
 
 _TRIVIAL = frozenset(
     [
@@ -80,10 +80,23 @@ class Situation:
     losses_came_first: bool = False  # this one was ready before the other's backward ran
 
     @property
-    def is_scalar(self) -> bool | None:
-        """None if the carrier is not in reach."""
-        held = (each for each in self.crash.holdings if each.path in self.names[:1])
-        return next((each.is_scalar for each in held), None)
+    def holding(self) -> Holding | None:
+        """The carrier, if it is still in reach."""
+        return next((each for each in self.crash.holdings if each.path in self.names[:1]), None)
+
+    @property
+    def is_weighted_term(self) -> bool:
+        """The carrier is one number, and is only multiplied or divided by constants."""
+        held, nodes = self.holding, self.crash.graph.nodes if self.crash.graph else ()
+        takers = (n for n in nodes if held and any(edge.node == held.node for edge in n.inputs))
+        is_scaled = self.consumers <= {"Mul", "Div"} and all(len(n.inputs) == 1 for n in takers)
+        return held is not None and held.is_scalar and is_scaled
+
+    @property
+    def has_several_optimizers(self) -> bool:
+        leaves = self.old_keys | self.new_leaves
+        involved = (each for each in self.crash.optimizers if each.leaves & leaves)
+        return len({each.leaves for each in (*involved, *self.stepped)}) > 1
 
     @property
     def old_keys(self) -> frozenset[int]:

@@ -93,8 +93,10 @@ def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, l
     graph = failure.graph if failure else None
     if graph is None and (roots := root_edges(outputs)):
         graph = copy_walk(walk((node for node, _ in roots), WATCH_DEPTH), roots, tensors)
+    optimizers = _optimizers(values, watcher)
+    trained = {leaf for each in optimizers for leaf in each.leaves}
     bare = (each for each in outputs if torch.is_tensor(each) and not each.requires_grad)
-    cuts = next((watcher.cuts.ends_of(each) for each in bare if watcher), ())
+    cuts = next((watcher.cuts.ends_of(each, trained) for each in bare if watcher), ())
     crash = Crash(
         kind=type(error).__name__,
         message=str(error),
@@ -105,7 +107,7 @@ def _read_crash(error: BaseException, watcher: Watcher | None) -> tuple[Crash, l
         retains=retains,
         is_nested=len(calls) > 1,
         holdings=_holdings(values, None if failure else graph, "NoneType" in str(error)),
-        optimizers=_optimizers(values, watcher),
+        optimizers=optimizers,
         cuts=cuts,
         dicts=frozenset(path for path, each in values if issubclass(type(each), dict)),
     )

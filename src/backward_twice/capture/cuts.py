@@ -59,6 +59,7 @@ class CutTracker:
         self._frozen_at: dict[int, Site] = {}
         self._consumers: dict[int, tuple[Cut, bool]] = {}  # by node: was the value a scalar?
         self._escape: Cut | None = None
+        self._array: Cut | None = None  # the latest escape to numpy
         self._number: tuple[float, Cut] | None = None  # the latest that `item` gave
         self._pending: list[_IdleTerm] = []
         self._walks = 0
@@ -72,11 +73,13 @@ class CutTracker:
             return Origin(None, (Cut(site, FROZEN, True, frozenset({id(tensor)})),))
         return Origin()
 
-    def ends_of(self, loss: torch.Tensor) -> tuple[Cut, ...]:
-        """A value that comes back from numpy cannot be followed, and may have fed a frozen model."""
+    def ends_of(self, loss: torch.Tensor, trained: set[int]) -> tuple[Cut, ...]:
+        """A value that comes back from numpy cannot be followed, and may have fed a frozen judge."""
         ends = self.origin_of(loss).ends
-        is_all_frozen = all(each.operation == FROZEN for each in ends)
-        return (*ends, self._escape) if ends and is_all_frozen and self._escape else ends
+        is_judge = all(each.operation == FROZEN and not each.leaves & trained for each in ends)
+        if ends and is_judge and self._array and self._array.leaves & trained:
+            return (*ends, self._array)
+        return ends
 
     def note_flag(self, tensor: torch.Tensor, frame: FrameType) -> None:
         """`requires_grad` has been set."""
@@ -119,6 +122,7 @@ class CutTracker:
             cut, ends = self._escape, (self._escape,)
         if name in _ESCAPES:
             self._escape = cut or self._escape
+            self._array = cut if cut and name in ("numpy", "__array__") else self._array
             self._number = (result, cut) if cut and type(result) is float else self._number
         else:
             self._mark(results, Origin(cut, ends))
@@ -154,7 +158,7 @@ class CutTracker:
         return Cut(places.site_of(frame), name, torch.is_grad_enabled(), frozenset(leaves))
 
     def note_backward(self, current: Pass) -> None:
-        self._escape = self._number = None
+        self._escape = self._array = self._number = None
         graph = current.before
         if graph is None or current.call.kind != "backward" or current.call.nested:
             return

@@ -6,7 +6,6 @@ import contextlib
 import gc
 import io
 import time
-import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -18,8 +17,9 @@ import torch
 
 from backward_twice.capture import private, taps
 from backward_twice.capture.data import Call, Graph, Site
+from backward_twice.capture.leaves import named_leaves
 from backward_twice.capture.memory import MemoryMeter
-from backward_twice.capture.names import Named, search
+from backward_twice.capture.names import Named
 from backward_twice.capture.recorder import Pass, Recorder
 from backward_twice.capture.running import Function, Raised, Setup, attempt, bind, build, seeded
 
@@ -54,51 +54,6 @@ class Trial:
     @property
     def peak_bytes(self) -> int:
         return max(self.peaks, default=0)
-
-
-def _all_tensors(path: str, value: Any, seen: set[int]) -> Iterator[Named]:
-    """`search` skips the middle of a long list, and a verdict may skip nothing."""
-    if isinstance(value, torch.Tensor):
-        yield path, value
-    elif isinstance(value, (torch.nn.Module, list, tuple, dict)) and id(value) not in seen:
-        seen.add(id(value))
-        if isinstance(value, torch.nn.Module):
-            yield from ((f"{path}.{name}", each) for name, each in value.named_parameters())
-            return
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _all_tensors(f"{path}[{key!r}]", each, seen)
-
-
-def named_leaves(things: Mapping[str, Any]) -> dict[int, Named]:
-    leaves: dict[int, Named] = {}
-    seen: set[int] = set()
-    for item in things.items():
-        for found in search([item], set()):
-            for name, tensor in _all_tensors(*found, seen):
-                if tensor.is_leaf:
-                    leaves.setdefault(id(tensor), (name, tensor))
-    return leaves
-
-
-def refusing_used_leaves(setup: Setup) -> Setup:
-    """Runs that share a leaf would each start from what the last one left."""
-    earlier: dict[int, tuple[weakref.ref[torch.Tensor], int, bool]] = {}
-
-    def checked() -> Mapping[str, Any]:
-        things = build(setup)
-        for key, (name, leaf) in named_leaves(things).items():
-            if not leaf.requires_grad:
-                continue
-            state = private.version_of(leaf), leaf.grad is None
-            if key in earlier and earlier[key][0]() is leaf and earlier[key][1:] != state:
-                raise ValueError(
-                    f"setup() returned the same {name} again, and an earlier run has changed it. "
-                    "Build the models and optimizers inside setup()."
-                )
-            earlier[key] = (weakref.ref(leaf), *state)
-        return things
-
-    return checked
 
 
 class _Observer(Recorder):
@@ -153,11 +108,12 @@ class _Observer(Recorder):
 
     def before_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self._open_steps[id(optimizer)] += 1
-        if self._open_steps[id(optimizer)] > 1:
-            return
         self._calls_before_step = self.calls
         for name, tensor in self._held_by(optimizer):
-            self.gradients.setdefault(name, []).append(self.copy(tensor, at_step=True))
+            copies = self.gradients.setdefault(name, [])
+            if self._open_steps[id(optimizer)] > 1:
+                del copies[-1:]  # the subclass may have edited the gradient
+            copies.append(self.copy(tensor, at_step=True))
 
     def after_step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         self._open_steps[id(optimizer)] -= 1

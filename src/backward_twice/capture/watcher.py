@@ -126,7 +126,9 @@ class Watcher(Recorder):
                 start = storage.data_ptr()
             except (RuntimeError, NotImplementedError):  # sparse tensors and wrappers
                 continue
-            stop, version = start + storage.nbytes(), private.version_of(tensor)
+            stop = start + storage.nbytes()
+            # `.data` counts versions of its own, which say nothing about the saved tensor's.
+            version = private.version_of(tensor) if tensor.requires_grad else None
             self.edits.append(Edit(places.site_of(frame), self.now, start, stop, version))
 
     def release(self, tensor: torch.Tensor) -> None:
