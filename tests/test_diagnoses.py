@@ -127,6 +127,9 @@ def test_every_labelled_cause_has_a_lesson():
         ("lru_cached_bias", "Fix: Remove the decorator on line 15", "afresh"),
         ("actor_critic_advantage", "losses of line 23 and line 24", "line 16 and line 16"),
         ("lightning_stream_state", "`self.carry = self.carry.detach()`", "In the loop"),
+        ("lightning_load_forecast", "for each in self.context]`", "In the loop"),
+        ("face_attribute_heads", "Fix: Add the losses, call backward once", "A tensor"),
+        ("robot_arm_jacobian", "Fix: Pass `retain_graph=True` on line 21", "arm.linearise"),
         ("trainer_step_backwards_too", "Fix: Remove the backward on line 22", "Or:"),
     ],
 )

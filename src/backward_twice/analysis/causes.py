@@ -152,6 +152,11 @@ def _one_forward(situation: Situation, fix: Fixes) -> Cause | None:
             story,
             (fix.recompute(), fix.retain("If you want several gradients of it")),
         )
+    if not situation.is_whole_loss and any(
+        n.leaf and n.leaf.has_grad for n in situation.old_leaves
+    ):
+        ranked = (fix.sum_losses(), fix.retain("To keep the gradients apart"))  # they add up anyway
+        return Cause("shared_between_losses", _TWO_LOSSES, ranked)
     summed = fix.sum_losses("If you need only their sum")
     return Cause("repeated_grad_one_forward", _SEVERAL, (fix.retain(), summed, fix.recompute()))
 

@@ -65,15 +65,20 @@ class Fixes:
     def detach_state(self) -> Fix:
         path, end = self.plain, self._end_of_iteration()
         # Inside a library's loop only the user's own step is there to edit, with its own names.
-        if end is None and self.stores and "[" not in path.rpartition(".")[2]:
-            path = self.stores[-1].target
+        own = self.stores[-1].target if end is None and self.stores else None
+        if own and "[" not in path.rpartition(".")[2]:
+            path = own
         where = (
             f"In the loop, after {end},"
             if end
             else "In each training step, once its loss is computed,"
         )
         if re.search(rf"{_INDEX}$", path):
-            action = f"add `{_detaching_entries(path, self.situation.crash)}`"
+            whole = re.sub(rf"({_INDEX})+$", "", path)
+            statement = _detaching_entries(path, self.situation.crash)
+            if own and is_attribute(whole) and "[" not in own:
+                statement = statement.replace(whole, own)
+            action = f"add `{statement}`"
         elif not self.situation.names:
             action = f"detach the state that {self.created} makes"
         elif (

@@ -38,6 +38,8 @@ _TRIVIAL = frozenset(
     ]
 )
 
+_TARGETS = re.compile(r"^\s*([\w., ]+) = ")
+
 
 class Timing(Enum):
     """When the carrier is made, as seen from the backward that fails."""
@@ -189,10 +191,13 @@ def recorded_situation(crash: Crash, failure: Failure, program: Program) -> Situ
     if reused and "CompiledFunction" in consumers_of(graph, node.id) and _is_header(reused):
         reused = None
     container = container_of(names[0]) if names else None
+    timing = Timing.ON_FIRST_USE if cache else _timing(crash, call, first, node, names, program)
+    if not names and timing is not Timing.EACH_ITERATION:
+        names = _name_in_source(created, reused, program)
     return Situation(
         crash=crash,
         names=names,
-        timing=Timing.ON_FIRST_USE if cache else _timing(crash, call, first, node, names, program),
+        timing=timing,
         old_leaves=old_leaves,
         new_leaves=new_leaves,
         created=created,
@@ -255,6 +260,17 @@ def _kept_names_first(
     )
 
 
+def _name_in_source(
+    created: Place | None, reused: Place | None, program: Program
+) -> tuple[str, ...]:
+    """A variable of a function that has returned: one line assigns it, and a later one reads it."""
+    function = program.function_of(created) if created else None
+    if not (function and created and reused and created != reused and function.holds(reused)):
+        return ()
+    target = _TARGETS.match(created.source)
+    return (target[1],) if target and target[1] in re.findall(r"\w+", reused.source) else ()
+
+
 def _is_header(place: Place) -> bool:
     """Compiled code says that all of its work happens on the `def` line."""
     return place.source.lstrip().startswith(("def ", "@"))
@@ -299,7 +315,10 @@ def _passed_at(site: Site | None, names: tuple[str, ...]) -> Place | None:
         return None
     words = [re.escape(last_name(name)) for name in names[:1]]
     naming = (
-        p for p in reversed(site.stack) for word in words if re.search(rf"\b{word}\b", p.source)
+        p
+        for p in reversed(site.stack)
+        for word in words
+        if re.search(rf"\b{word}\b", _TARGETS.sub("", p.source))
     )
     return next(naming, site.place)
 

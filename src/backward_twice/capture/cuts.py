@@ -5,6 +5,7 @@ This is costly, so it runs only for the first few backward calls.
 
 from __future__ import annotations
 
+import re
 import weakref
 from dataclasses import dataclass, replace
 from types import FrameType
@@ -15,6 +16,7 @@ import torch
 from backward_twice.capture import places
 from backward_twice.capture.data import Graph, Node, Site
 from backward_twice.capture.evidence import FROZEN, Cut, Symptom
+from backward_twice.capture.names import locals_of
 from backward_twice.capture.recorder import Pass, tensors_in
 from backward_twice.capture.snapshot import has_graph, node_of
 from backward_twice.capture.stamps import stamp_of
@@ -128,12 +130,17 @@ class CutTracker:
             self._mark(results, Origin(cut, ends))
 
     def _cut_number(self, args: Any, frame: FrameType) -> Cut | None:
-        """A Python number cannot be followed: take the very object, or one from the same line."""
+        """A Python number cannot be followed: take the very object, or one from a line that has it."""
         numbers = [each for each in args if type(each) is float]
         if self._number is None or not numbers:
             return None
         number, cut = self._number
-        return cut if numbers[0] is number or cut.site is places.site_of(frame) else None
+        site = places.site_of(frame)
+        if numbers[0] is number or cut.site is site:
+            return cut
+        words = re.findall(r"\w+", site.place.source) if site.place else []
+        is_named = any(each is number and name in words for name, each in locals_of(frame))
+        return cut if is_named else None
 
     def _mark(self, tensors: list[torch.Tensor], origin: Origin) -> None:
         for tensor in tensors if origin.ends else ():
