@@ -7,8 +7,9 @@ from backward_twice.analysis.findings import RECORD, Finding, Fix, marks
 from backward_twice.analysis.in_place import in_place
 from backward_twice.analysis.no_graph import no_graph
 from backward_twice.analysis.program import Program
+from backward_twice.analysis.recorded import recorded_situation
 from backward_twice.analysis.reuse import explain_reuse
-from backward_twice.analysis.situation import Timing, recorded_situation
+from backward_twice.analysis.situation import Timing
 from backward_twice.analysis.suspects import guessed_situation
 from backward_twice.capture.crash import IN_PLACE, NO_GRAPH, SECOND_TIME
 from backward_twice.capture.evidence import Crash, Evidence
