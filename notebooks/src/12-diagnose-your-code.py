@@ -184,7 +184,8 @@ assert "+=" in watched.report.findings[0].marks["changed"].place.source
 # ### The loss has no graph
 #
 # Something between the parameters and the loss was detached, ran under `no_grad`, or has no
-# derivative.
+# derivative. Or nothing under the loss requires grad: the parameters are frozen, an update replaced
+# a leaf with a plain tensor, or a gradient was taken without `create_graph=True`.
 
 # %% tags=["shows-the-cut-before-the-loss-is-located"]
 with bt.expect_error("does not have a grad_fn"), bt.watch() as watched:
