@@ -79,3 +79,11 @@ def test_the_slides_turn_show_notes_and_need_no_network(page, archive):
     page.keyboard.press("n")
     expect(second.locator("aside")).to_be_visible()
     assert problems == []
+
+
+def test_no_graph_on_a_slide_runs_into_its_legend(page, archive):
+    page.goto((archive / "slides.html").as_uri())
+    overflows = page.locator(".bt-panels:visible").evaluate_all(
+        "all => all.map(each => each.scrollWidth - each.clientWidth)"
+    )
+    assert max(overflows) <= 1
