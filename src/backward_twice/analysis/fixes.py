@@ -7,13 +7,18 @@ import re
 from collections.abc import Callable
 
 from backward_twice.analysis.findings import Fix, at, quoted
-from backward_twice.analysis.program import Program, first_name, is_attribute
+from backward_twice.analysis.program import (
+    INDEX,
+    Program,
+    first_name,
+    is_attribute,
+    without_indices,
+)
 from backward_twice.analysis.situation import Situation
 from backward_twice.capture.data import Place
 from backward_twice.capture.evidence import Crash
 
 STOPS_AT_EDGE = "Gradients then stop at the edge of each iteration."
-_INDEX = r"\[-?\d+\]"
 
 
 class Fixes:
@@ -73,8 +78,7 @@ class Fixes:
             if end
             else "In each training step, once its loss is computed,"
         )
-        if re.search(rf"{_INDEX}$", path):
-            whole = re.sub(rf"({_INDEX})+$", "", path)
+        if (whole := without_indices(path)) != path:
             statement = _detaching_entries(path, self.situation.crash)
             if own and is_attribute(whole) and "[" not in own:
                 statement = statement.replace(whole, own)
@@ -288,9 +292,9 @@ def _detaching_entries(path: str, crash: Crash) -> str:
         return f"[{expression} for {item} in {variable}]"
 
     inner = path.rpartition("[")[0]
-    outer = inner.rpartition("[")[0] if re.search(rf"{_INDEX}$", inner) else None
+    outer = inner.rpartition("[")[0] if without_indices(inner) != inner else None
     held = [each.path for each in crash.holdings if outer and each.path.startswith(f"{outer}[")]
-    is_regular = all(re.fullmatch(_INDEX * 2, each[len(outer or "") :]) for each in held)
+    is_regular = all(re.fullmatch(INDEX * 2, each[len(outer or "") :]) for each in held)
     if outer and is_regular and len({each.rpartition("[")[0] for each in held}) > 1:
         return (
             f"{outer} = {over(outer, outer, 'part', over(inner, 'part', 'each', 'each.detach()'))}"

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from backward_twice.capture.data import Place, Site
 from backward_twice.capture.evidence import Source
 
+INDEX = r"\[-?\d+\]"
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _APPENDING = ("append", "extend", "appendleft", "insert")
@@ -30,8 +31,13 @@ def is_attribute(path: str) -> bool:
 
 def container_of(path: str) -> str | None:
     """`replay[3].target` and `replay[0][1]` are entries of `replay`; `net[1].mem` may be too."""
-    match = re.search(r"\[-?\d+\]", path)
+    match = re.search(INDEX, path)
     return path[: match.start()] if match else None
+
+
+def without_indices(path: str) -> str:
+    """`net[1].states[0][1]` is a part of `net[1].states`."""
+    return re.sub(rf"({INDEX})+$", "", path)
 
 
 def first_name(path: str) -> str:

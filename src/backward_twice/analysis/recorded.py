@@ -13,6 +13,7 @@ from backward_twice.analysis.program import (
     first_name,
     is_attribute,
     last_name,
+    without_indices,
 )
 from backward_twice.analysis.situation import (
     Situation,
@@ -159,7 +160,7 @@ def _callers(first: Site, second: Site) -> tuple[Place, Place] | None:
 def _companions(carriers: tuple[Carrier, ...]) -> tuple[str, ...]:
     """Entries of one list or tuple count as one."""
     paths = (each.names[0] for each in carriers if each.names)
-    wholes = dict.fromkeys(re.sub(r"(\[-?\d+\])+$", "", path) for path in paths)
+    wholes = dict.fromkeys(map(without_indices, paths))
     return tuple(wholes)[1:]
 
 
@@ -205,8 +206,8 @@ def _picks(failure: Failure, node: Node) -> bool:
 
 
 def _earlier_use(failure: Failure, node: Node, names: tuple[str, ...]) -> Place | None:
-    for each in failure.earlier[0].nodes if failure.earlier else ():
-        if any(edge.node == node.id for edge in each.inputs) and each.id not in failure.graph.by_id:
+    for each in failure.earlier[0].consumers(node.id) if failure.earlier else ():
+        if each.id not in failure.graph.by_id:
             return _passed_at(each.site, names)
     return None
 

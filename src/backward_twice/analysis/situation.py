@@ -77,8 +77,8 @@ class Situation:
     @property
     def is_weighted_term(self) -> bool:
         """The carrier is one number, and is only multiplied or divided by constants."""
-        held, nodes = self.holding, self.crash.graph.nodes if self.crash.graph else ()
-        takers = (n for n in nodes if held and any(edge.node == held.node for edge in n.inputs))
+        held, graph = self.holding, self.crash.graph
+        takers = graph.consumers(held.node) if graph and held else []
         is_scaled = self.consumers <= {"Mul", "Div"} and all(len(n.inputs) == 1 for n in takers)
         return held is not None and held.is_scalar and is_scaled
 
@@ -118,7 +118,7 @@ class Situation:
 
 
 def consumers_of(graph: Graph, carrier: int | None) -> frozenset[str]:
-    return frozenset(n.op for n in graph.nodes if any(edge.node == carrier for edge in n.inputs))
+    return frozenset(each.op for each in graph.consumers(carrier))
 
 
 def leaves_of(

@@ -53,6 +53,9 @@ class Origin:
     ends: tuple[Cut, ...] = ()  # the latest on each way into it: undoing one gives it a graph
 
 
+_UNCUT = Origin()
+
+
 class CutTracker:
     def __init__(self) -> None:
         self.symptoms: list[Symptom] = []
@@ -67,13 +70,13 @@ class CutTracker:
         self._walks = 0
 
     def origin_of(self, tensor: torch.Tensor) -> Origin:
-        reference, origin = self._cut_values.get(id(tensor), (None, Origin()))
+        reference, origin = self._cut_values.get(id(tensor), (None, _UNCUT))
         if reference and reference() is tensor:
             return origin
         if isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad:
             site = self._frozen_at.get(id(tensor), _UNKNOWN_SITE)
             return Origin(None, (Cut(site, FROZEN, True, frozenset({id(tensor)})),))
-        return Origin()
+        return _UNCUT
 
     def ends_of(self, loss: torch.Tensor, trained: set[int]) -> tuple[Cut, ...]:
         """A value that comes back from numpy cannot be followed, and may have fed a frozen judge."""

@@ -136,6 +136,10 @@ class Graph:
     def by_id(self) -> dict[int, Node]:
         return {node.id: node for node in self.nodes}
 
+    def consumers(self, node: int | None) -> list[Node]:
+        """The nodes that take an output of this one."""
+        return [each for each in self.nodes if any(edge.node == node for edge in each.inputs)]
+
     def under(self, *ids: int) -> set[int]:
         """These nodes and all that backward would reach from them."""
         reached, pending = set(ids), list(ids)

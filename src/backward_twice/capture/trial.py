@@ -70,9 +70,8 @@ class _Observer(Recorder):
         self._first_site: Site | None = None
         self._calls_before_step = 0
         self._unnamed = 0
-        self._open_steps: Counter[int] = (
-            Counter()
-        )  # a subclass's `super().step()` is no second step
+        # A subclass's `super().step()` is no second step.
+        self._open_steps: Counter[int] = Counter()
         self._baseline = _restart_allocator() if read_allocator else None
 
     def wants_detail(self, call: Call) -> bool:
