@@ -35,6 +35,10 @@ RIGHT = {
     "branch_for_each_optimizer": {
         "return self.judge(self.made)": "return self.judge(self.made.detach())"
     },
+    "features_read_later": {
+        "in DataLoader(dataset, batch_size=4):": "in DataLoader(TensorDataset(images, labels), 4):",
+        "head(inputs)": "head(encoder(inputs))",
+    },
     "queue_of_batches": {"queue.push(codes,": "queue.push(codes.detach(),"},
 }
 ARGUMENTS = {"object_may_be_none": ["--replay"], "late_crash": ["0"]}
@@ -221,3 +225,11 @@ def test_the_detach_that_is_the_method_of_a_minimax_is_left_alone():
             for sign in "-+"
         ]
         assert counts[0] <= counts[1], patch
+
+
+def test_a_model_moves_behind_the_loader_only_if_nothing_else_reads_its_features(tmp_path):
+    program = Program("features_read_later", tmp_path)
+    assert not any("encoder(inputs)" in each for each in patches(program.report()))
+    text = program.script.read_text()
+    program.script.write_text(text[: text.index("print(")])
+    assert program.is_right(first_patch(program.report()))

@@ -187,10 +187,7 @@ THREADS = [
 ]
 # A listed miss that is no longer one fails its test, so that this list stays true.
 MISSES = {
-    "04-thread": "The book encodes again. The detached features are one optimizer step older.",
-    "04-half-trained": "Moving a layer from before a DataLoader to after it is given only in words.",
     "07-thread": "The book's diff also replaces `loss2`, which is wrong but raises no error.",
-    "13-hunt-5": "Its second bug, a penalty on `state_dict()`, is reported but gets no patch.",
 }
 
 

@@ -44,6 +44,7 @@ KINDS = {
     "keep_as_leaf": Kind("cut", "no_grad_or_detach_constant", "stopped", "What it was computed from is then not optimized."),
     "detach_state": Kind("cut", "detach_carried_state", "truncated", "No gradient then reaches an earlier iteration."),
     "detach_data": Kind("cut", "no_grad_or_detach_constant", "stopped", "No gradient then passes through it."),
+    "detach_anew": Kind("cut", "no_grad_or_detach_constant", "stopped", "The values are then those of the trained model."),
     "detach_for_one_loss": Kind("cut", "detach_for_other_model", "stopped", "That loss then sends no gradient through it."),
     "drop_call": Kind("merge", "remove_duplicate_backward", "changed", "Its gradient is then counted once."),
     "sum_losses": Kind("merge", "sum_losses", "same", "The gradients are then added, and cannot be read apart."),
@@ -64,6 +65,7 @@ KINDS = {
 
 _ONE_OF_A_KIND = (
     "create_graph",
+    "detach_anew",
     "make_parameter",
     "step_later_apart",
     "one_step",

@@ -77,7 +77,8 @@ def _about_training(problem: Problem, names: Names, links: frozenset[Link]) -> t
     def answer(behaviour: Behaviour) -> str:
         # To build it in each iteration is the first half of training it. The other is an optimizer.
         is_ready = problem.boundary.age is Age.ONCE and behaviour.kind.family == "rebuild"
-        return "Yes." if own & behaviour.effect.trains or is_ready else "No."
+        effect = behaviour.effect
+        return "Yes." if own & effect.trains or (is_ready and not own & effect.unreached) else "No."
 
     return f"Should {source} train {parts}?", answer
 
@@ -152,7 +153,7 @@ def _notes(problem: Problem, names: Names, behaviour: Behaviour) -> list[str]:
     free = boundary.old_leaves - held - problem.training.failing.used
     if not (free and held) or boundary.age is not Age.ONCE:
         return []
-    if behaviour.kind.family == "cut":
+    if behaviour.kind.family == "cut" or behaviour.effect.unreached:
         return [f"No optimizer holds {names.parts(free)}, which will then never train."]
     is_registered = not free <= problem.lookup.names.keys()  # the edit puts it on its module
     return [f"To train {names.parts(free)}, also give it to an optimizer."] * (not is_registered)

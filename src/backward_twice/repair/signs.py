@@ -55,7 +55,7 @@ def favour(problem: Problem, move: Move, effect: Effect) -> bool:
             return IN_PLACE in boundary.crash.message
         case "sum_losses":  # the flag says that one forward pass is meant
             return boundary.earlier.retains and boundary.losses_came_first and not effect.added
-    return move.id in ("clone_view", "non_reentrant")
+    return move.id in ("clone_view", "detach_anew", "non_reentrant")
 
 
 def _has_lost_a_parameter(problem: Problem) -> bool:

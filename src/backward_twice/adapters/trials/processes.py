@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import multiprocessing
 import os
@@ -34,6 +35,7 @@ def process_context() -> Any:
         os.environ.setdefault("PYTHONHASHSEED", "0")
         return multiprocessing.get_context("spawn")
     importlib.import_module("torch._dynamo")  # every optimizer imports it
+    gc.freeze()  # else each fork's collector visits all of torch's objects, and copies their pages
     return multiprocessing.get_context("fork")
 
 

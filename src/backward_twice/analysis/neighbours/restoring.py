@@ -36,6 +36,8 @@ def keep_the_graph(program: Program, cut: Cut, viewpoint: SourceLine | None) -> 
     )
     if cut.site.place and cut.operation not in cut.site.place.source:
         advice = f"a function that you call there uses `{cut.operation}`. Take the tensors with their graph instead"
+    if (statement := program.statement_at(cut.site.place)) and _takes_a_state_dict(statement):
+        advice = "pass `keep_vars=True` to `state_dict`, which otherwise detaches the parameters"
     text = f"On {at(cut.site.place, viewpoint)}, {advice}."
     return Fix(
         "keep_the_graph",
@@ -73,8 +75,11 @@ def _undoing(program: Program, cut: Cut) -> Edits:
 def _undone(statement: Statement, part: ast.AST, operation: str) -> SourceEdit | None:
     if operation == "data" and isinstance(part, ast.Attribute) and part.attr == operation:
         return editing.replace(statement, part, editing.operand(statement, part.value))
-    if not isinstance(part, ast.Call) or getattr(part.func, "attr", "") != operation:
+    method = "state_dict" if operation == "detach" and _takes_a_state_dict(statement) else operation
+    if not isinstance(part, ast.Call) or getattr(part.func, "attr", "") != method:
         return None
+    if method != operation:
+        return editing.set_keyword(statement, part, "keep_vars", "True")
     holder = getattr(part.func, "value", part)
     if operation in ("detach", "item"):
         return editing.replace(statement, part, editing.operand(statement, holder))
@@ -82,6 +87,10 @@ def _undone(statement: Statement, part: ast.AST, operation: str) -> SourceEdit |
         module, values = (statement.file.text_of(each) for each in (holder, part.args[0]))
         return editing.replace(statement, part, f"{module}.stack({values})")
     return None
+
+
+def _takes_a_state_dict(statement: Statement) -> bool:
+    return bool(calls.calls_of(statement, "state_dict")) and not calls.calls_of(statement, "detach")
 
 
 def recording_switch(program: Program, stack: CallStack) -> SourceLine | None:

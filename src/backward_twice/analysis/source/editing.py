@@ -7,9 +7,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from backward_twice.analysis.source.syntax import Scope, SourceFile, Statement
+from backward_twice.analysis.source.syntax import Scope, SourceFile, Statement, unknown_names
 from backward_twice.model.edits import FileChange, Position, SourceEdit
-from backward_twice.model.evidence import FileText
 
 T = TypeVar("T")
 Edits = Iterator[SourceEdit]
@@ -183,12 +182,10 @@ def changes_from(
         change = FileChange(path, file.label, file.text, tuple(group), file.stored)
         need(all(one.stop <= other.start for one, other in itertools.pairwise(change.edits)))
         is_cell = file.label.startswith("cell ")  # it sees the variables of the other cells
-        module = Scope(bound=set(file.statements[0].scope.bound if is_cell else ()))
+        elsewhere = file.statements[0].scope.bound if is_cell else set()
         try:
-            after = SourceFile(path, FileText(change.after, file.label), module)
-            compile(after.tree, path, "exec", dont_inherit=True)
+            need(unknown_names(change.after) - elsewhere <= file.unknown_names)
         except SyntaxError as error:
             raise NoSafeEditError from error
-        need(after.unknown_names <= file.unknown_names)
         changes.append(change)
     return need(tuple(changes))

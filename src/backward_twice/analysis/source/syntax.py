@@ -6,6 +6,7 @@ import ast
 import bisect
 import builtins
 import itertools
+import symtable
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -219,13 +220,7 @@ class SourceFile:
 
     @cached_property
     def unknown_names(self) -> set[str]:
-        """The names that it uses, and that no scope is seen to bind."""
-        return {
-            name.id
-            for each in self.statements
-            for name in each.names
-            if name.id not in each.scope.resolve(name.id).bound
-        } - vars(builtins).keys()
+        return unknown_names(self.text)
 
     def statements_on(self, number: int) -> list[Statement]:
         """There are several after a semicolon, or after the colon of a compound statement."""
@@ -253,6 +248,25 @@ def parse(text: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has given them already, when it ran the file
         return ast.parse(text)
+
+
+def unknown_names(text: str) -> set[str]:
+    """The global names that some code uses and never binds. It raises if the code does not compile."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        module = symtable.symtable(text, "", "exec")
+    tables = [module]
+    for table in tables:
+        tables += table.get_children()
+    names = [
+        each
+        for table in tables
+        for each in table.get_symbols()
+        if table is module or each.is_global()
+    ]
+    bound = {each.get_name() for each in names if each.is_assigned() or each.is_imported()}
+    return {each.get_name() for each in names} - bound - vars(builtins).keys()
 
 
 def _bodies(node: ast.AST) -> Iterator[list[ast.stmt]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import re
@@ -78,6 +79,7 @@ def _classify(file: str) -> Owner:
     return Owner.HIDDEN if path.startswith((_STANDARD, _SCRIPTS)) else Owner.USER
 
 
+@functools.cache
 def is_ours(file: str) -> bool:
     return _real(file).startswith(_OURS)
 

@@ -10,6 +10,7 @@ import torch
 
 from backward_twice.capture import torch_internals
 from backward_twice.capture.frames.names import Named, search
+from backward_twice.capture.recording.recorder import parameters_of
 from backward_twice.capture.runs.running import Setup, build
 
 
@@ -45,8 +46,8 @@ def handed_over(things: Mapping[str, Any]) -> set[int]:
 def _trainable(things: Mapping[str, Any]) -> list[Named]:
     found = list(named_leaves(things).values())
     for name, thing in things.items():
-        groups = thing.param_groups if isinstance(thing, torch.optim.Optimizer) else ()
-        found += [(f"parameter of {name}", each) for group in groups for each in group["params"]]
+        if isinstance(thing, torch.optim.Optimizer):
+            found += [(f"parameter of {name}", each) for each in parameters_of(thing)]
     return [
         (name, leaf)
         for name, leaf in found

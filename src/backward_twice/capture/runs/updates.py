@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from backward_twice.capture import torch_internals
+from backward_twice.capture.recording.recorder import parameters_of
 from backward_twice.capture.runs.setup_leaves import handed_over, named_leaves
 from backward_twice.capture.runs.successors import Successors, storage_of
 from backward_twice.model.journal import Array, Audience, Precision, Reading, are_equal
@@ -356,8 +357,9 @@ def _is_readable(tensor: torch.Tensor) -> bool:
 
 
 def _held_by(optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
-    tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
-    return (each for each in tensors if each.is_floating_point() or each.is_complex())
+    return (
+        each for each in parameters_of(optimizer) if each.is_floating_point() or each.is_complex()
+    )
 
 
 def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -51,4 +51,6 @@ def examine(
         return [], [*notes, f"Nothing was found wrong in {extent}{first.calls} backward calls."]
     bench = Bench(run_trial, first, steps)
     attempts = bench.attempts(findings[0])
+    best = next((each for each in attempts if each.counts and first.crash_call), None)
+    attempts += filter(None, [best and bench.with_silent_fix(findings[0], best)])
     return [with_results(findings[0], attempts), *findings[1:]], notes

@@ -74,6 +74,17 @@ class Bench:
             found.append(Attempt(predicted, fix, run, has_passed and any(alike)))
         return found
 
+    def with_silent_fix(self, finding: Finding, best: Attempt) -> Attempt | None:
+        """The crash may have hidden a mistake that raises no error. Mending both is one more answer."""
+        silent = (each for each in diagnose(best.run.evidence) if each.kind == "silent_wrong")
+        other = next((each for each in silent if each.fixes[0].changes), None)
+        if other is None or self._base:
+            return None
+        text = f"There is also a second mistake. {other.headline} {other.fixes[0].text}"
+        more = replace(other.fixes[0], text=text, changes_the_past=True)
+        both = _joined(best.fix, more, had_a_question=True)
+        return Attempt(both, *self._attempt(finding, both), is_a_repeat=False)
+
     def _attempt(self, finding: Finding, way: Fix) -> tuple[Fix, ProgramRun]:
         """A patched program may meet a second problem. Then the patch repairs that too."""
         fix, first = replace(way, changes=composed(self._base, way.changes)), self._first

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from backward_twice.analysis.carriers import crossings
 from backward_twice.analysis.source import calls, editing
 from backward_twice.analysis.source.editing import Edits, NoSafeEditError, need
-from backward_twice.analysis.source.stores import stores_of
-from backward_twice.analysis.source.syntax import Statement
+from backward_twice.analysis.source.stores import stores_of, written_by
+from backward_twice.analysis.source.syntax import LOOPS, Statement
 from backward_twice.model.graphs import Node
 from backward_twice.model.lines import CallStack
 from backward_twice.repair.boundary import Age, Boundary
+from backward_twice.repair.moves import severing
 from backward_twice.repair.moves.base import Move, Problem
+from backward_twice.repair.moves.batches import for_each_batch
 from backward_twice.repair.moves.caches import without_cache
 from backward_twice.repair.moves.copying import Copy, why_it_stays
 from backward_twice.repair.moves.cutting import Reads, detached_reads
@@ -29,6 +31,10 @@ def rebuilds(problem: Problem) -> Iterator[Move]:
         return
     if patches := problem.patches(_as_parameter(problem)):
         yield Move("make_parameter", f"Make {subject} itself the parameter.", patches)
+    if patches := problem.patches(_once_more_as_data(problem)):
+        deed = f"Compute {subject} once more, with no graph, when the first loop has ended."
+        yield Move("detach_anew", deed, patches, severing.once_old(problem))
+    yield from for_each_batch(problem)
     second = f"for the loss of {problem.at(boundary.call.site.place)}"
     deed = f"Compute {subject} again {'in each iteration' if boundary.age is Age.ONCE else second}."
     # A term that trains nothing even as it is written may have been given a detached tensor.
@@ -46,6 +52,23 @@ def rebuilds(problem: Problem) -> Iterator[Move]:
         )
         if patches or not revives:
             yield Move("recompute", deed, patches, revives=revives)
+
+
+def _once_more_as_data(problem: Problem) -> Edits:
+    """The last turn of a finished loop has left the tensor behind, from before its last update."""
+    boundary = problem.boundary
+    first, second = need(problem.program.parting(boundary.earlier.site, boundary.call.site))
+    loop, nodes = first.beside(second), [each for each in boundary.old_nodes if not each.leaf]
+    need(boundary.outdated and first < second and isinstance(loop.node, LOOPS))
+    statements = slice_of(problem, nodes, second, {first, second, *boundary.using})
+    # What depends on the turn, such as its batch, or on chance, would be something else now.
+    turning = (written_by(loop) | loop.scope.turning) - written_by(*statements)
+    for each in statements:
+        need(loop.contains(each) and turning.isdisjoint(each.reads))
+        need(not any(why_it_stays(each, call) for call in each.calls))
+    header = f"with {editing.torch_in(loop.scope)}.no_grad()"
+    codes = map(editing.code_of, statements)
+    yield editing.insert_after(loop, editing.under(header, codes, loop.file))
 
 
 def _separating(problem: Problem, revives: bool) -> list[Edits]:
