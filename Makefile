@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 # The models are tiny: more threads only fight over the cores.
 ONE_THREAD := OMP_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -n 2 --dist loadgroup
-LIBRARY_TESTS := $(addprefix tests/,capture analysis fixing views adapters lessons places)
+LIBRARY_TESTS := $(addprefix tests/,capture analysis fixing views adapters lessons places live)
 # A failing chapter stops the build, and a run on a GPU must leave its record all the same.
 ifneq ($(filter test test-all,$(MAKECMDGOALS)),)
 OR_RECORD := || { echo "The build failed. Running the notebooks to record what passes."; $(PYTEST) notebooks; exit 1; }
@@ -61,6 +61,7 @@ benchmarks: $(READY)
 	$(ONE_THREAD) $(BIN)/python benchmarks/fix.py
 	$(ONE_THREAD) $(BIN)/python benchmarks/files.py
 	$(ONE_THREAD) $(BIN)/python -m benchmarks.patches
+	$(ONE_THREAD) $(BIN)/python -m benchmarks.notebooks
 
 pictures-work: $(READY)
 	@$(BIN)/python -m backward_twice doctor --only pictures

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from backward_twice.adapters.api.expectation import expect_error
     from backward_twice.adapters.api.experiments import compare, replay
     from backward_twice.adapters.api.explaining import explain, own
+    from backward_twice.adapters.api.fixing import fix, resume
     from backward_twice.adapters.api.watching import watch
 
 __all__ = [
@@ -31,8 +32,10 @@ __all__ = [
     "draw",
     "expect_error",
     "explain",
+    "fix",
     "own",
     "replay",
+    "resume",
     "watch",
 ]
 # Each is loaded on first use, so that importing the package imports no torch.
@@ -43,9 +46,11 @@ _MODULES = {
     "draw": "api.drawing",
     "expect_error": "api.expectation",
     "explain": "api.explaining",
+    "fix": "api.fixing",
     "load_ipython_extension": "ipython",
     "own": "api.explaining",
     "replay": "api.experiments",
+    "resume": "api.fixing",
     "unload_ipython_extension": "ipython",
     "watch": "api.watching",
 }

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import backward_twice as bt
-from backward_twice.adapters.api import explaining
+from backward_twice.adapters.api import explaining, latest
 from tests.support.running import run_notebook
 
 
 @pytest.fixture(autouse=True)
 def no_earlier_error(monkeypatch):
-    monkeypatch.setattr(explaining, "_caught", explaining._Caught())
+    monkeypatch.setattr(latest, "_latest", latest._Latest())
     monkeypatch.delattr(sys, "last_value", raising=False)
 
 
@@ -161,7 +161,7 @@ def test_the_extension_in_a_real_kernel():
     for (report,) in reports[2:5]:
         words = " ".join(report["text/plain"].split())
         assert words.startswith("`features` was computed earlier"), words
-        assert "in this order: cell 2 (" in words
+        assert words.endswith("Then run the new cell that you get.")
         assert "<svg" in report["text/html"]
     assert not cells[6].outputs
     assert cells[-1].outputs[0].text == "0\n"

@@ -1,12 +1,14 @@
 """`run` and `fix` on an `.ipynb`, with magics and shell lines as people write them."""
 
 import json
+import shutil
 import sys
 
 import nbformat
 import pytest
 from nbformat import v4
 
+from tests.support.cases import TESTS
 from tests.support.forking import command, diagnose, fix
 from tests.support.running import run_notebook
 
@@ -82,3 +84,13 @@ def test_a_file_that_is_no_notebook_is_refused(notebook, content):
     outcome = command("run", notebook)
     assert (outcome.code, outcome.err.count("\n")) == (2, 1)
     assert "not a Jupyter notebook" in outcome.err
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["await", "indented", "later", "pip"])
+def test_whatever_ipython_runs_is_repaired(name, tmp_path):
+    path = shutil.copy(TESTS / "cases" / "notebooks" / f"{name}.ipynb", tmp_path)
+    assert fix("--write", "--choose", 1, path).code == 0
+    loop = next(each for each in nbformat.read(path, 4).cells if "backward" in each.source)
+    step, detach = loop.source.rstrip().split("\n")[-2:]
+    assert detach == step.replace("opt.step()", "h = h.detach()")

@@ -20,6 +20,8 @@ if _can_fork:
             "torch._dynamo",
             "backward_twice.adapters.commands.fix",
             "backward_twice.adapters.commands.run",
+            "backward_twice.adapters.api.fixing",
+            "IPython.core.interactiveshell",
             "lightning",
             "transformers.trainer",
             "pytest",

@@ -107,7 +107,7 @@ def fixed_outcome(folder):
     """Of a case. The numbers are left out if it prints timings."""
     wanted = outcome_of(folder, "fixed.py")
     is_repeatable = outcome_of(folder, "fixed.py").numbers == wanted.numbers
-    return wanted if is_repeatable else Trained([], wanted.parameters)
+    return wanted if is_repeatable else Trained([], wanted.parameters, wanted.moved)
 
 
 def agree(got, wanted):

@@ -4,10 +4,12 @@ def _set_up(wheel: str, needs: dict[str, str]) -> None:
     import importlib.metadata
     import importlib.util
     import io
+    import os
     import subprocess
     import sys
     import tempfile
     import zipfile
+    from pathlib import Path
 
     from packaging.requirements import Requirement
 
@@ -38,6 +40,14 @@ def _set_up(wheel: str, needs: dict[str, str]) -> None:
         folder = tempfile.mkdtemp(prefix="backward_twice_")
         zipfile.ZipFile(io.BytesIO(base64.b64decode(wheel))).extractall(folder)
         sys.path.insert(0, folder)
+        # So that `!backward-twice` and `!python -m backward_twice` work too.
+        launcher = Path(folder, "backward-twice")
+        launcher.write_text(
+            f'#!/bin/sh\nexec "{sys.executable}" -m backward_twice "$@"\n', encoding="utf-8"
+        )
+        launcher.chmod(0o755)
+        for name in ("PATH", "PYTHONPATH"):
+            os.environ[name] = os.pathsep.join(filter(None, [folder, os.environ.get(name)]))
     importlib.invalidate_caches()
 
     import torch

@@ -21,6 +21,9 @@ _RECORD = (
     "Run the code again, from where it builds the model, under `with bt.watch():` or with "
     "`backward-twice run`. The report then names the tensor and the lines, and gives the fixes."
 )
+_RECORD_A_CELL = (
+    "Record one more run of the failing cell. Its report gives the cause and the fixes."
+)
 _MISSED = (
     "A recording was running. So the graph is older than the recording, or this line reads saved "
     "tensors by itself, outside backward."
@@ -35,6 +38,7 @@ def unrecorded(crash: Crash, program: Program) -> Finding:
             " That graph was not recorded, so the cause is not known. Of the tensors that have a graph, "
             f"look first at {listed(names)}."
         )
+    is_a_cell = any(each.label.startswith("cell ") for each in crash.site.stack[-1:])
     return Finding(
         "second_backward",
         "unknown",
@@ -42,7 +46,15 @@ def unrecorded(crash: Crash, program: Program) -> Finding:
         headline,
         names,
         marks(failed=(crash.site.place, "they are needed here")),
-        (Fix("record", _RECORD, "That takes one more run.", "record", "same"),),
+        (
+            Fix(
+                "record",
+                _RECORD_A_CELL if is_a_cell else _RECORD,
+                "That takes one more run.",
+                "record",
+                "same",
+            ),
+        ),
         remarks=(_MISSED,) if crash.last_made else (),
         retain_reason="it is right only for several gradients of one forward pass.",
         is_certain=False,

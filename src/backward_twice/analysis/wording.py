@@ -35,6 +35,10 @@ def listed(names: Iterable[str], limit: int = 4) -> str:
     words = [f"`{each}`" for each in dict.fromkeys(names)]
     if words[limit:]:
         words[limit:] = [f"{len(words) - limit} more"]
+    return joined(words)
+
+
+def joined(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

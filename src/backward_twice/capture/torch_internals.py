@@ -197,3 +197,10 @@ def gives_one_number(node: Any) -> bool:
         return all(size == 1 for each in node._input_metadata for size in each.shape)
     except (AttributeError, RuntimeError):  # an older torch, or a nested tensor
         return False
+
+
+def drop_graph(tensor: torch.Tensor) -> None:
+    """Detach in place, also a view, which `detach_` refuses."""
+    if tensor.retains_grad:  # its hook forbids the swap, so it moves to a node that then dies
+        tensor.mul_(1).detach_()
+    torch._C._swap_tensor_impl(tensor, tensor.detach())

@@ -139,7 +139,10 @@ class Evidence:
     sources: dict[str, FileText] = field(default_factory=dict)
     faults: tuple[str, ...] = ()  # of ours, which are worth telling even with no finding
     limits: tuple[str, ...] = ()  # of this version of torch
-    cells: dict[str, FileText] = field(default_factory=dict)  # of a live kernel, as they first ran
+    cells: dict[str, FileText] = field(default_factory=dict)  # of a live kernel, as they last ran
+    models: frozenset[str] = frozenset()  # its variables that hold a module, an optimizer or a leaf
+    classes: frozenset[str] = frozenset()  # of the objects that its variables lead to
+    leaves: frozenset[int] = frozenset()  # that its variables lead to
     earlier: Evidence | None = None  # the crash before this one, if its graph is still in use
     was_caught: bool = False  # by the program, or by Python at the top of a thread
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from backward_twice.model.edits import FileChange, patch_of
 from backward_twice.model.lines import SourceLine
+from backward_twice.model.live import NextCell, Operation
 
 SHOWN = 3  # of the patches, unless a report is verbose
 ROLES = ("created", "reused", "freed", "failed", "changed")
@@ -48,11 +49,6 @@ class Check:
         return {**vars(self), "found": list(self.found), "harm": list(self.harm)}
 
 
-class CellName(NamedTuple):
-    label: str
-    first_line: str  # since the number changes when the cell runs again
-
-
 @dataclass(frozen=True, eq=False)
 class Fix:
     kind: str
@@ -68,8 +64,12 @@ class Fix:
     asks: bool = False  # it is never applied unasked, as when it takes a leaf out of a loss
     changes_the_past: bool = False  # the updates before the crash are not the same
     check: Check = Check()
-    run_again: tuple[CellName, ...] = ()  # after the edit, in a live kernel
-    rebuilt: tuple[str, ...] = ()  # the variables whose present values those cells discard
+    # What a running notebook needs to know:
+    watched: frozenset[int] = frozenset()  # the leaves that the failing loop then trains
+    old_nodes: frozenset[int] = frozenset()  # of the failing graph
+    uses_old_graph: bool = False  # a backward still goes through what those nodes' lines make
+    cut: frozenset[Operation] = frozenset()  # whose old results are then only data
+    cell: NextCell | None = None
 
     def as_dict(self, folder: str | None = None) -> dict[str, Any]:
         return {
@@ -81,8 +81,8 @@ class Fix:
             "gradient": self.gradient,
             "trains": list(self.trains),
             "patch": patch_of(self.changes, folder) or None,
-            "run_again": [each.label for each in self.run_again],
-            "rebuilt": list(self.rebuilt),
+            "run_again": list(self.cell.taken_from if self.cell else ()),
+            "cell": self.cell.text if self.cell else None,
             "check": self.check.as_dict(),
         }
 
@@ -112,6 +112,8 @@ class Finding:
     question: str = ""  # what only the author knows. Empty if one fix alone is sound
     trains: tuple[str, ...] = ()  # what trains what in the program as it is written
     trials: str = ""  # how its fixes were tried, if they were
+    cell: str = ""  # in a running notebook, the label of the cell in which it showed
+    wants_recording: bool = False  # and one more run of that cell would tell more
 
     @property
     def story(self) -> tuple[object, ...]:

@@ -14,7 +14,14 @@ from backward_twice.model.edits import FileChange, StoredFile, opcodes
 class StoredCell(NamedTuple):
     file: str  # the name under which it runs
     position: int  # among all cells
+    typed: str
     python: str  # line for line what was typed, with calls in place of magics
+
+
+def margin_of(cell: str) -> str:
+    """IPython takes the first line's indentation off every line."""
+    first = next((each for each in cell.split("\n") if each.strip()), "")
+    return first[: len(first) - len(first.lstrip(" \t"))]
 
 
 def cells_in(text: str) -> list[tuple[str, str]]:
@@ -61,9 +68,10 @@ class StoredNotebook(StoredFile):
 def _with_magics(typed: str, before: str, after: str) -> str:
     """Lines that the edit leaves alone are taken as they were typed."""
     own, old, new = (each.removesuffix("\n").split("\n") for each in (typed, before, after))
+    indented = [each and margin_of(typed) + each for each in new]
     lines = [
         line
         for tag, start, stop, first, last in opcodes(old, new)
-        for line in (own[start:stop] if tag == "equal" else new[first:last])
+        for line in (own[start:stop] if tag == "equal" else indented[first:last])
     ]
     return "\n".join(lines) + "\n" * typed.endswith("\n")

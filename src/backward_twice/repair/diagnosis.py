@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from backward_twice.analysis.chapters import LESSONS
 from backward_twice.analysis.neighbours import quiet
 from backward_twice.analysis.neighbours.in_place import changed_in_place
 from backward_twice.analysis.neighbours.no_gradient import error_about_none
 from backward_twice.analysis.neighbours.no_graph import loss_without_graph
 from backward_twice.analysis.neighbours.overwriting import overwriting
-from backward_twice.analysis.rerunning import Kernel
 from backward_twice.analysis.source.program import Program
 from backward_twice.analysis.unrecorded import unrecorded
 from backward_twice.analysis.wording import quoted
@@ -17,25 +18,29 @@ from backward_twice.model.findings import Finding, Fix, marks
 from backward_twice.repair import story
 from backward_twice.repair.behaviours import behaviours_of
 from backward_twice.repair.boundary import boundary_of
+from backward_twice.repair.live import history
+from backward_twice.repair.live.cells import with_cells
 from backward_twice.repair.moves.base import Problem
+
+_CRASHED_AGAIN = "The cell has crashed again on the same graph, so these are the same answers."
 
 
 def diagnose(evidence: Evidence) -> list[Finding]:
     crash = evidence.crash
     if not (crash or evidence.symptoms):
         return []
-    program = Program(evidence.sources)
-    on_crash = (_left_over(crash, evidence.earlier) or _on_crash(crash, program)) if crash else None
+    earlier = evidence.earlier
+    if earlier and _is_the_same_code(evidence, earlier) and (first := diagnose(earlier)):
+        return [replace(first[0], remarks=(_CRASHED_AGAIN, *first[0].remarks))]
+    program = Program(history.texts_of(evidence))
+    on_crash = (_left_over(crash, earlier) or _on_crash(crash, program)) if crash else None
     findings = [on_crash] if on_crash else []
     for finding in (quiet.finding_on(each, program) for each in evidence.symptoms):
         # Until the crash is repaired, a term that looks idle may only be waiting for its step.
         is_early = finding.kind == "silent_wrong" and on_crash is not None and on_crash.trains
         if not is_early and not any(_is_same_story(finding, each) for each in findings):
             findings.append(finding)
-    stack = crash.site.stack if crash else ()
-    if findings and stack and stack[-1].file in evidence.cells:
-        findings[0] = Kernel(evidence.cells, stack[-1].file).advising(findings[0])
-    return findings
+    return [*(with_cells(each, evidence, program) for each in findings[:1]), *findings[1:]]
 
 
 def _on_crash(crash: Crash, program: Program) -> Finding | None:
@@ -57,20 +62,27 @@ def _is_same_story(one: Finding, other: Finding) -> bool:
     )
 
 
+def _is_the_same_code(evidence: Evidence, earlier: Evidence) -> bool:
+    stacks = {each.crash and each.crash.site.stack for each in (evidence, earlier)}
+    return len(stacks) == 1 and not history.redefined(earlier)
+
+
 def _left_over(crash: Crash, earlier: Evidence | None) -> Finding | None:
-    """In a notebook, a state can still hold the graph of the crash before this one."""
+    """In a notebook, edited code can still meet the graph of the crash before this one."""
     first = next(iter(diagnose(earlier)), None) if earlier else None
-    if first is None or not any(each.id == "detach_state" for each in first.fixes):
+    if first is None or not first.is_certain:
         return None
-    text = "Make the edit from the report on that crash, if you have not made it yet."
-    cost = "An edit does not change the variables that exist."
+    text = "Drop that graph, and run your edited code."
+    cost = "If your edit is not enough, you then get a new report."
+    old = frozenset().union(*(each.old_nodes for each in first.fixes))
     return Finding(
         "second_backward",
         "left_from_crash",
         LESSONS["left_from_crash"],
-        f"{quoted(first.carried_by, 'A variable')} still holds the graph from the crash before this one.",
+        f"{quoted(first.carried_by, 'A variable')} still holds the graph from the crash before this "
+        "one, because an edit does not change the objects that exist.",
         first.carried_by,
         marks(failed=(crash.site.place, "backward reaches that old graph here")),
-        (Fix("detach_carried_state", text, cost, "run_again"),),
+        (Fix("detach_carried_state", text, cost, "run_again", old_nodes=old),),
         retain_reason="it cannot bring back saved tensors that are freed already.",
     )

@@ -15,6 +15,7 @@ from backward_twice.analysis.source.syntax import FUNCTIONS, Statement
 from backward_twice.analysis.wording import listed
 from backward_twice.model.evidence import IN_PLACE
 from backward_twice.model.findings import SHOWN, Finding, Mark, Retain, marks
+from backward_twice.model.live import STAND_IN
 from backward_twice.repair.behaviours import Behaviour
 from backward_twice.repair.boundary import Age, Boundary
 from backward_twice.repair.moves.base import Problem
@@ -129,7 +130,7 @@ def _is_a_running_total(boundary: Boundary) -> bool:
 def _marks(problem: Problem, names: Sequence[str], cache: Statement | None) -> dict[str, Mark]:
     boundary, program, wanted = problem.boundary, problem.program, set(map(last_name, names[:1]))
     earlier, call, carrier = boundary.earlier, boundary.call, boundary.carriers[0]
-    is_counted = boundary.is_one_line and not call.nested
+    is_counted = boundary.is_one_line and not call.nested and not _ran_twice(boundary)
     first, now = (f" in iteration {each.repetition}" * is_counted for each in (earlier, call))
     # Of the frames, those say most that have the tensor's name in them.
     making, using = program.frames(carrier.node.site), program.frames(boundary.uses(carrier)[0])
@@ -225,12 +226,29 @@ def agreeing(finding: Finding) -> Finding:
     )
 
 
+def _ran_twice(boundary: Boundary) -> bool:
+    """The turns of a line are counted anew for each run of a cell."""
+    stack = boundary.call.site.stack
+    is_a_cell = bool(stack) and stack[-1].label.startswith("cell ")
+    return is_a_cell and boundary.is_one_line and not boundary.call.previous
+
+
 def _remarks(problem: Problem) -> tuple[str, ...]:
     boundary, said = problem.boundary, []
     site = boundary.carriers[0].node.site
     if site and site.library:
         said.append(
             f"The tensor is made inside a library, on line {site.library.line} of {site.library.label}."
+        )
+    if _ran_twice(boundary):
+        said.append(
+            f"This happened because {boundary.call.site.stack[-1].label} ran a second time. Its first "
+            "run freed this graph, and nothing has built it again."
+        )
+    if boundary.carriers[0].node.op == STAND_IN:
+        said.append(
+            f"The graph behind {problem.subject} is from before the earlier crash, so only the line "
+            "that assigns it is known."
         )
     if boundary.call.retains and not boundary.earlier.retains:
         said.append(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from backward_twice.model.edits import FileChange, opcodes
 from backward_twice.model.findings import SHOWN, Finding, Fix
-from backward_twice.views import text
+from backward_twice.views import next_cell, text
 
 MAX_CODE = 200
 
@@ -35,24 +35,7 @@ def _diff(change: FileChange) -> Iterator[str]:
         yield shown if sign == "@" else f"{sign} {text.shorten(shown, MAX_CODE)}"
 
 
-def _run_again(fix: Fix) -> list[str]:
-    cells = [
-        f"{each.label} (`{text.shorten(each.first_line.replace('`', ''), 40)}`)"
-        for each in fix.run_again
-    ]
-    said = [f"After the edit, run {each.label} again." for each in fix.run_again]
-    if len(cells) > 1:
-        said = [f"After the edit, run these cells again, in this order: {', '.join(cells)}."]
-    if fix.rebuilt:
-        names = ", ".join(f"`{each}`" for each in fix.rebuilt)
-        said.append(
-            f"You will lose the present value of {names}, with any training so far, so first "
-            "save what you want to keep."
-        )
-    return said
-
-
-def _parts(fix: Fix, *, is_verbose: bool, shared: list[str]) -> tuple[str, list[str], str]:
+def _parts(fix: Fix, *, is_verbose: bool) -> tuple[str, list[str], str]:
     """What stands above the diff, the diff, and what stands below. Any harm comes first."""
     check, diff = fix.check, [line for each in fix.changes for line in _diff(each)]
     if check.outcome == "rejected":
@@ -60,13 +43,7 @@ def _parts(fix: Fix, *, is_verbose: bool, shared: list[str]) -> tuple[str, list[
     warning = ["Warning:", *check.harm] if check.harm else []
     details = [*fix.trains, *check.found] if is_verbose else []
     above = " ".join(filter(None, [fix.answer, *warning, fix.text, fix.cost]))
-    return above, diff, " ".join([*details, *([] if shared else _run_again(fix))])
-
-
-def _shared_cells(finding: Finding) -> list[str]:
-    """What to run again is said once, if it is the same for every fix."""
-    first, *others = [_run_again(each) for each in finding.fixes[:SHOWN]] or [[]]
-    return first if all(each == first for each in others) else []
+    return above, diff, " ".join(details)
 
 
 def _listed(finding: Finding, *, is_verbose: bool) -> Iterator[tuple[str, Fix]]:
@@ -76,7 +53,7 @@ def _listed(finding: Finding, *, is_verbose: bool) -> Iterator[tuple[str, Fix]]:
     usable = [
         each
         for each in finding.fixes
-        if each.check.outcome == "passed" or (each.changes and not is_checked)
+        if each.check.outcome == "passed" or ((each.changes or each.cell) and not is_checked)
     ]
     # As in the checks, a third place is not given to a patch that stops some training.
     usable = [
@@ -91,6 +68,10 @@ def _listed(finding: Finding, *, is_verbose: bool) -> Iterator[tuple[str, Fix]]:
             yield label, fix
 
 
+def numbered(finding: Finding) -> list[Fix]:
+    return [fix for label, fix in _listed(finding, is_verbose=False) if label != "-"]
+
+
 def as_text(finding: Finding, *, is_verbose: bool = False) -> list[str]:
     lines = (
         [text.wrap(f"As it is written: {' '.join(finding.trains)}"), ""]
@@ -98,19 +79,18 @@ def as_text(finding: Finding, *, is_verbose: bool = False) -> list[str]:
         else []
     )
     lines += [text.wrap(finding.question), ""] if finding.question else []
-    shared = _shared_cells(finding)
     for label, fix in _listed(finding, is_verbose=is_verbose):
-        above, diff, below = _parts(fix, is_verbose=is_verbose, shared=shared)
+        above, diff, below = _parts(fix, is_verbose=is_verbose)
         lines.append(text.wrap(above, f"  {label}".ljust(5), "     "))
         lines += [f"       {line}".rstrip() for line in diff]
+        below += next_cell.NO_CELL * bool(finding.cell and label != "-" and not fix.cell)
         lines += [text.wrap(below, "     ", "     ")] if below else []
-    lines += [text.wrap(" ".join(shared))] if shared else []
     return [*lines, ""] if lines else []
 
 
-def _item(label: str, fix: Fix, shared: list[str], *, is_verbose: bool) -> str:
+def _item(label: str, fix: Fix, *, is_verbose: bool, has_button: bool = False) -> str:
     styles = {"+": "bt-added", "-": "bt-removed", " ": ""}
-    above, diff, below = _parts(fix, is_verbose=is_verbose, shared=shared)
+    above, diff, below = _parts(fix, is_verbose=is_verbose)
     rows = "".join(
         f'<div class="{styles[line[0]]}"><span>{line[0]}</span><code>{text.escape(line[2:])}</code></div>'
         if line[:2] in ("+ ", "- ", "  ")
@@ -119,17 +99,16 @@ def _item(label: str, fix: Fix, shared: list[str], *, is_verbose: bool) -> str:
     )
     middle = f'<div class="bt-source">{rows}</div>' if diff else " "
     number = 'style="list-style-type:disc"' if label == "-" else f'value="{label[:-1]}"'
-    return f"<li {number}>{text.prose(above)}{middle}{text.prose(below)}</li>"
+    button = next_cell.button(int(label[:-1]), fix) if has_button and label != "-" else ""
+    return f"<li {number}>{text.prose(above)}{middle}{text.prose(below)}{button}</li>"
 
 
-def as_html(finding: Finding) -> str:
+def as_html(finding: Finding, *, has_buttons: bool) -> str:
     shown = list(_listed(finding, is_verbose=False))
     if not shown:
         return ""
-    shared = _shared_cells(finding)
-    cells = f"<p>{text.prose(' '.join(shared))}</p>" * bool(shared)
     heading = finding.question or ("The fixes" if shown[1:] else "The fix")
-    items = "".join(_item(*each, shared, is_verbose=False) for each in shown)
+    items = "".join(_item(*each, is_verbose=False, has_button=has_buttons) for each in shown)
     details = [f"<p><b>As it is written:</b> {text.prose(' '.join(finding.trains))}</p>"] * bool(
         finding.trains
     )
@@ -139,8 +118,8 @@ def as_html(finding: Finding) -> str:
                 f"<p><b>{'In words' if label == '-' else f'With fix {label[:-1]}'}:</b> {text.prose(said)}</p>"
             )
     others = [each for each in _listed(finding, is_verbose=True) if each not in shown]
-    details += [
-        f"<ol>{''.join(_item(*each, shared, is_verbose=True) for each in others)}</ol>"
-    ] * bool(others)
+    details += [f"<ol>{''.join(_item(*each, is_verbose=True) for each in others)}</ol>"] * bool(
+        others
+    )
     more = f"<details><summary>What trains what{', and other edits' * bool(others)}</summary>{''.join(details)}</details>"
-    return f'<p class="bt-heading">{text.prose(heading)}</p><ol>{items}</ol>{cells}{more * bool(details)}'
+    return f'<p class="bt-heading">{text.prose(heading)}</p><ol>{items}</ol>{more * bool(details)}'

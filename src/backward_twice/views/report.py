@@ -14,17 +14,15 @@ from backward_twice.model.evidence import FileText
 from backward_twice.model.findings import Finding
 from backward_twice.model.graphs import Failure
 from backward_twice.model.lines import SourceLine
-from backward_twice.views import fixes, text
+from backward_twice.views import fixes, next_cell, text
 from backward_twice.views.display import Shown
 from backward_twice.views.graph import figures
 from backward_twice.views.html import page
 
 FORMAT = 1
 _ROW = text.WIDTH - 14  # the room for a line of source with its note beside it
-_NOT_CHECKED = (
-    "These edits are predicted from the recorded graph, and have not been run. "
-    "`backward-twice fix` runs each of them."
-)
+_NOT_CHECKED = "These edits are predicted from the recorded graph, and have not been run."
+_HOW_TO_CHECK = " `backward-twice fix` runs each of them."
 _ADVICE = {
     "harmful": "Do not use `retain_graph=True`:",
     "wasteful": "`retain_graph=True` would work, but waste time:",
@@ -61,7 +59,8 @@ def _excerpt(finding: Finding) -> list[tuple[SourceLine, str, str]]:
 
 def _remarks(finding: Finding) -> tuple[str, ...]:
     is_unchecked = not finding.trials and any(fix.changes for fix in finding.fixes)
-    return (*finding.remarks, *[_NOT_CHECKED] * is_unchecked, *filter(None, [finding.trials]))
+    unchecked = _NOT_CHECKED + _HOW_TO_CHECK * (not finding.cell)
+    return (*finding.remarks, *[unchecked] * is_unchecked, *filter(None, [finding.trials]))
 
 
 def _reading(finding: Finding) -> str:
@@ -91,7 +90,7 @@ def _as_text(finding: Finding, *, is_verbose: bool) -> str:
     return "\n".join([*lines, _site() + finding.lesson.page] if _site() else lines)
 
 
-def _as_html(finding: Finding) -> str:
+def _as_html(finding: Finding, *, has_buttons: bool) -> str:
     rows, file = [], None
     for place, source, note in _excerpt(finding):
         if place.file != file:
@@ -105,7 +104,7 @@ def _as_html(finding: Finding) -> str:
     return (
         f'<p class="bt-headline">{text.prose(finding.headline)}</p>'
         f'<div class="bt-source">{"".join(rows)}</div>'
-        f"{fixes.as_html(finding)}"
+        f"{fixes.as_html(finding, has_buttons=has_buttons and bool(finding.cell))}"
         f"<p><b>{text.prose(_ADVICE[finding.retain_graph])}</b> {text.prose(finding.retain_reason)}</p>"
         + "".join(f"<p>{text.prose(remark)}</p>" for remark in _remarks(finding))
         + f"<p>More in {reading}.</p>"
@@ -156,7 +155,15 @@ class Report(Shown):
     def to_text(self, *, verbose: bool = False) -> str:
         """With `verbose`, also what trains what, what each check found, and the rejected edits."""
         parts = (_as_text(each, is_verbose=verbose) for each in self.findings)
-        return "\n\n".join([*parts, *map(text.wrap, self._notes)]) or "Nothing found."
+        notes = (*self._notes, *self._what_next(has_buttons=False))
+        return "\n\n".join([*parts, *map(text.wrap, notes)]) or "Nothing found."
+
+    def _what_next(self, *, has_buttons: bool) -> list[str]:
+        return [
+            next_cell.what_next(each, fixes.numbered(each), has_buttons=has_buttons)
+            for each in self.findings[:1]
+            if each.cell
+        ]
 
     def __repr__(self) -> str:
         return f"<Report with {text.count(len(self.findings), 'finding')}>"
@@ -177,7 +184,7 @@ class Report(Shown):
 
     def to_html(self, folder: str | None = None) -> str:
         """One page that needs no other file: the picture, the source, the patches and the versions."""
-        return page.page_of(self._repr_html_(), self.findings, self._sources, folder)
+        return page.page_of(self._html(is_live=False), self.findings, self._sources, folder)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the report to an `.html`, `.json` or `.txt` file, and return its path."""
@@ -191,13 +198,18 @@ class Report(Shown):
         return target
 
     def _repr_html_(self) -> str:
-        parts = [_as_html(finding) for finding in self.findings]
+        return self._html(is_live=True)
+
+    def _html(self, *, is_live: bool) -> str:
+        parts = [_as_html(finding, has_buttons=is_live) for finding in self.findings]
         if parts and self._failure and self._failure.raiser is not None:
             try:
                 parts[0] += figures.failure_picture(self._failure, with_history=False).figure()
             except Exception as fault:  # the words are worth having without the picture
                 parts[0] += f"<p>No picture: {text.escape(str(fault))}</p>"
         parts += [f"<p>{text.prose(note)}</p>" for note in self._notes]
+        for words in self._what_next(has_buttons=True) if is_live else ():
+            parts[-1] += f'<p class="bt-next">{text.prose(words)}</p>'
         body = "".join(
             f'<div class="bt-report">{part}</div>' for part in parts or ["Nothing found."]
         )

@@ -6,7 +6,8 @@ import re
 import traceback
 from types import TracebackType
 
-from backward_twice.adapters.api.explaining import evidence_of, remember
+from backward_twice.adapters.api.explaining import evidence_of
+from backward_twice.adapters.api.latest import remember
 from backward_twice.capture.runs.running import site_of_error
 from backward_twice.views.html.errors import error_snippet
 

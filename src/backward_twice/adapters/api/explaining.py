@@ -1,36 +1,24 @@
-"""`explain`, and the latest error for it to explain."""
+"""`explain`, and the way from an error to its report."""
 
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 
+from backward_twice.adapters import frontends
+from backward_twice.adapters.api import latest
 from backward_twice.capture.frames import call_stacks, owners
-from backward_twice.capture.recording import listener
+from backward_twice.capture.recording import kernel, listener
 from backward_twice.capture.recording.crash import gather, mark_as_explained
 from backward_twice.capture.recording.watcher import Watcher
-from backward_twice.model.evidence import Evidence, fault_note, is_explainable
+from backward_twice.model.evidence import (
+    Evidence,
+    fault_note,
+    is_autograds,
+    is_explainable,
+    root_cause,
+)
 from backward_twice.repair.diagnosis import diagnose
 from backward_twice.views.report import Report
-
-
-@dataclass
-class _Caught:
-    """An error that never reaches `sys.last_value`, as plain data."""
-
-    evidence: Evidence | None = None
-    last_value_then: tuple[int, int] | None = None
-
-
-_caught = _Caught()
-
-
-def _last_value() -> BaseException | None:
-    return getattr(sys, "last_value", None)
-
-
-def _last_value_identity() -> tuple[int, int]:
-    return id(_last_value()), id(getattr(sys, "last_traceback", None))
 
 
 def evidence_of(error: BaseException | None, watcher: Watcher | None = None) -> Evidence:
@@ -57,6 +45,9 @@ def report_on(evidence: Evidence, *notes: str) -> Report:
         findings = diagnose(evidence)
     except Exception as fault:
         return Report([], [fault_note(fault)])
+    if evidence.cells:
+        latest.offer(findings)
+        frontends.serve_buttons(lambda token: getattr(latest.offered(token), "text", ""))
     failure = evidence.crash.failure if evidence.crash else None
     return Report(
         findings,
@@ -66,8 +57,16 @@ def report_on(evidence: Evidence, *notes: str) -> Report:
     )
 
 
-def remember(evidence: Evidence) -> None:
-    _caught.evidence, _caught.last_value_then = evidence, _last_value_identity()
+def latest_evidence() -> Evidence:
+    """A typo after the crash does not replace it."""
+    error, evidence = latest.unseen_error(), latest.remembered()
+    if error is not None and (evidence is None or is_autograds(root_cause(error))):
+        evidence = evidence_of(error)
+        if is_explainable(error):
+            latest.remember(evidence)
+    if evidence is None:
+        return Evidence()
+    return kernel.as_it_is_now(evidence) if evidence.cells else evidence
 
 
 def explain(error: BaseException | None = None) -> Report:
@@ -75,17 +74,12 @@ def explain(error: BaseException | None = None) -> Report:
 
     With no argument it takes the error that is being handled, else the latest one that a notebook,
     a REPL or `expect_error` has seen. Nothing needs to be set up before the crash, but the report
-    is then a guess, and says so; under `watch` it is certain of the tensor and the lines.
+    then only lists tensors to look at; under `watch` it is certain of the tensor and the lines.
     """
     if error is not None and not isinstance(error, BaseException):
         raise TypeError(f"explain() takes an exception or nothing, not {type(error).__name__}.")
     error = error if error is not None else sys.exc_info()[1]
-    if error is None and _caught.evidence and _caught.last_value_then == _last_value_identity():
-        evidence = _caught.evidence
-    elif error is not None or (error := _last_value()) is not None:
-        evidence = evidence_of(error)
-    else:
-        evidence = Evidence()
+    evidence = latest_evidence() if error is None else evidence_of(error)
     note = "There is no error to explain yet. Call this after the crash, or pass the exception."
     if crash := evidence.crash:
         summary = crash.message.partition("\n")[0][:200]

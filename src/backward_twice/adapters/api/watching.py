@@ -6,7 +6,8 @@ import contextlib
 import warnings
 from typing import Self
 
-from backward_twice.adapters.api.explaining import evidence_at_end, remember, report_on
+from backward_twice.adapters.api import latest
+from backward_twice.adapters.api.explaining import evidence_at_end, report_on
 from backward_twice.capture.recording.watcher import Watcher
 from backward_twice.views.report import Report
 
@@ -46,9 +47,13 @@ class watch:  # noqa: N801  Used like a function, as contextlib.suppress is.
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._watcher.__exit__()
         evidence = evidence_at_end(error if isinstance(error, Exception) else None, self._watcher)
-        if evidence.crash:
-            remember(evidence)
         self.report = report_on(evidence)
+        if self.report.findings:
+            latest.remember(evidence)
+        elif error is None and latest.is_settled_by(self._watcher.own_calls):
+            latest.remember(None)
+        if evidence.crash:
+            self._watcher.forget_own_calls()
         # A nested block has shown this error already.
         if self.report.findings and not (evidence.crash and evidence is _shown[0]):
             _shown[0] = evidence

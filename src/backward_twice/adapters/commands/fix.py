@@ -26,8 +26,9 @@ from backward_twice.views.report import Report
 NO_PATCH = 1
 _CHECKING = "These edits are predicted from the recorded graph. Each is now run, to check it."
 _ABOUT_NOTEBOOKS = (
-    "Cells are numbered as after Run All. Shell lines, `%pip` and `%%bash` are skipped, so what they "
-    "install or download must be there already."
+    "This reads the saved file, and numbers its cells as Run All does. Shell lines, `%pip` and `%%bash` "
+    "are skipped, so what they install or download must be there already. If the notebook is running, "
+    "call `bt.fix()` in it instead, which keeps your kernel and sees edits that are not saved."
 )
 
 
@@ -141,9 +142,7 @@ def _conclude(finding: Finding, target: Target, options: Options) -> int:
         new, old = (text.printable(_short(each)) for each in (path, copy))
         display.show(f"Wrote patch {number} to {new}. To undo that, rename {old} to {new}.")
     if target.is_notebook:
-        display.show(
-            "If the notebook is open, reload it from the disk. Then restart its kernel, and run all cells."
-        )
+        display.show("If the notebook is open, reload it from the disk before you save it.")
     return 0
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import os
 import sys
@@ -15,6 +16,7 @@ from backward_twice.capture.frames import cells, files, owners
 from backward_twice.model.notebooks import StoredCell, StoredNotebook, cells_in
 
 _INSTALLING = ("pip", "conda", "mamba", "micromamba", "uv", "sx", "system")
+_MAY_AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _SCRIPTS = ("bash", "sh", "script", "sx", "system", "!")
 
 
@@ -29,30 +31,41 @@ def _read(path: str) -> StoredNotebook:
         raise UsageError(f"cannot read the notebook {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError):
         raise UsageError(f"{path} is not a Jupyter notebook of format 4") from None
+    typed = ((index, source.replace("\r\n", "\n")) for index, source in code)
     found = (
-        StoredCell(f"{file}#cell-{number}", index, cells.as_python(source.replace("\r\n", "\n")))
-        for number, (index, source) in enumerate(code, 1)
+        StoredCell(f"{file}#cell-{number}", index, source, cells.as_python(source))
+        for number, (index, source) in enumerate(typed, 1)
     )
     return StoredNotebook(file, text, "utf-8", tuple(found))
 
 
 def prepare_notebook(path: str, trial: Trial | None) -> Callable[[], dict[str, Any]]:
-    notebook, codes = _read(os.path.join(trial.home if trial else "", path)), []
+    notebook = _read(os.path.join(trial.home if trial else "", path))
     texts = trial.texts if trial else {}
     sys.excepthook = traceback.print_exception  # Python's own looks for each line in a file
     for cell in notebook.cells:
-        text = texts.get(cell.file, cell.python)
         files.notebooks[cell.file] = notebook
-        cells.show_as(cell.file, text)
+        cells.show_as(cell.file, texts.get(cell.file, cell.python))
         owners.claim(cell.file)
-        codes.append(compile(text, cell.file, "exec", dont_inherit=True))
 
     def run() -> dict[str, Any]:
         os.chdir(os.path.dirname(trial.moved(notebook.path) if trial else notebook.path))
         sys.argv, sys.path[0] = [path], os.getcwd()
-        variables: dict[str, Any] = _shell(runs_programs=trial is None).user_ns
-        for code in codes:
-            exec(code, variables)
+        shell = _shell(runs_programs=trial is None)
+        variables: dict[str, Any] = shell.user_ns
+        for cell in notebook.cells:
+            text = texts.get(cell.file, cell.python)
+            # A lone line such as `pip install x` is a magic, unless a variable has that name by now.
+            if text.strip() == cell.typed.strip() and "\n" not in text.strip():
+                text = shell.transform_cell(text.strip())
+            try:
+                code = compile(text, cell.file, "exec", _MAY_AWAIT, dont_inherit=True)
+            except SyntaxError:
+                if texts:  # Run All ends at such a cell, and that says nothing against a patch
+                    break
+                raise
+            if (awaited := eval(code, variables)) is not None:
+                shell.loop_runner(awaited)
         return variables
 
     return run

@@ -128,6 +128,10 @@ class Program:
                 found[scope.name].append(scope)
         return dict(found)
 
+    @cached_property
+    def classes(self) -> set[str]:
+        return {each.node.name for each in self.statements if isinstance(each.node, ast.ClassDef)}
+
     def methods_of(self, classes: Iterable[str]) -> list[Scope]:
         """Those of an object's own class come before those of its bases."""
         scopes = [each for named in self.functions.values() for each in named if each.method_of]

@@ -32,6 +32,7 @@ class Scope:
     declared: dict[str, type[ast.stmt]] = field(default_factory=dict)  # global or nonlocal
     imports: dict[str, str] = field(default_factory=dict)  # to the full dotted name
     statements: list[Statement] = field(default_factory=list)
+    block: list[Statement] = field(default_factory=list)  # those that stand inside no other
 
     @property
     def name(self) -> str:
@@ -200,7 +201,7 @@ class SourceFile:
         self._add_block(self.tree.body, module, None)
 
     def _add_block(self, nodes: list[ast.stmt], scope: Scope, parent: Statement | None) -> None:
-        block: list[Statement] = []
+        block = [] if parent else scope.block
         for node in nodes:
             statement = Statement(self, node, scope, parent, block)
             for each in (block, scope.statements, self.statements):

@@ -8,6 +8,8 @@ import re
 import sys
 from typing import Any
 
+from backward_twice.model.notebooks import margin_of
+
 TIMED = ("<timed exec>", "<timed eval>")  # IPython's names for the code under `%%time`
 _NUMBERED = re.compile(r"(?:^<ipython-input-|^<cell |\.ipynb#cell-)(\d+)")
 _WITH_PYTHON_BODY = re.compile(r"\A(\s*)(%%(?:time|capture|prun)\b)")
@@ -39,6 +41,7 @@ def as_python(cell: str) -> str:
     """Magics and shell lines become calls, and every line keeps its number."""
     from IPython.core.inputtransformer2 import TransformerManager
 
+    cell = re.sub(f"(?m)^{margin_of(cell)}", "", cell)
     text = _TIMED_LINE.sub(r"\1", _WITH_PYTHON_BODY.sub(r"\1# \2", cell))
     if text.lstrip().startswith("%%"):
         return str(TransformerManager().transform_cell(text))
@@ -69,8 +72,8 @@ def in_its_cell(file: str, line: int, function: str) -> tuple[str, int]:
 
 
 def files_of_kernel() -> list[str]:
-    """The cells that have run, in the order in which each first ran."""
+    """The cells that have run, in the order in which each last ran."""
     return [
         _file_of_body(number) if _WITH_PYTHON_BODY.match(_typed(number)) else file
-        for file, number in _numbers().items()
+        for file, number in sorted(_numbers().items(), key=lambda item: item[1])
     ]

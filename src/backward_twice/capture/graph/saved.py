@@ -131,6 +131,8 @@ def as_freed(saved: tuple[Saved, ...]) -> tuple[Saved, ...]:
 
 def read_saved(node: Any, remembered: tuple[Saved, ...] | None) -> tuple[Saved, ...]:
     """A freed slot has lost its shape, so it is taken from `remembered`, an earlier reading."""
+    if is_custom(node) and getattr(node, "is_refused", False):  # see `live/stale_graphs.py`
+        return (Saved(ANY_SAVED, "freed"),)
     if _is_opaque(node):
         return _UNKNOWN
     found = tuple(saved for slot in _slot_names(node) for saved in _read_slot(node, slot))

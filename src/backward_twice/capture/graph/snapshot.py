@@ -59,7 +59,7 @@ def copy_walk(found: Walk, roots: Sequence[tuple[Any, int]], named: Sequence[Nam
     names = _names_by_node(found, named)
     ids = {node: stamp_of(node).id for node in found.edges}
     nodes, cut = [], set()
-    for node in _inputs_first(found):
+    for node in inputs_first(found):
         following = [(child, output) for child, output in found.edges[node] if child is not None]
         inputs = tuple(Edge(ids[child], output) for child, output in following if child in ids)
         if len(inputs) < len(following):
@@ -132,7 +132,7 @@ def _names_by_node(found: Walk, named: Sequence[Named]) -> Mapping[Any, list[Nam
     return names
 
 
-def _inputs_first(found: Walk) -> list[Any]:
+def inputs_first(found: Walk) -> list[Any]:
     """The order of creation, except where sequence numbers from two threads contradict it."""
     order: list[Any] = []
     entered: set[Any] = set()

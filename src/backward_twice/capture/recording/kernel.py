@@ -1,13 +1,17 @@
-"""What a live kernel adds to the evidence: its cells, and the crash before this one."""
+"""What a live kernel adds to the evidence: its cells, its models, and the crash before this one."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from backward_twice.capture.frames import cells
+import torch
+
+from backward_twice.capture import torch_internals
+from backward_twice.capture.frames import cells, names
 from backward_twice.capture.frames.files import text_of
 from backward_twice.capture.frames.owners import label_of
 from backward_twice.model.evidence import Crash, Evidence
+from backward_twice.model.graphs import Graph
 
 MAX_CELLS = 300  # the latest
 _latest: list[Evidence] = []
@@ -16,15 +20,42 @@ _latest: list[Evidence] = []
 def in_a_kernel(evidence: Evidence) -> Evidence:
     if evidence.crash is None and not evidence.symptoms:
         return evidence
-    ran = {file: text_of(file) for file in cells.files_of_kernel()[-MAX_CELLS:]}
-    evidence = replace(evidence, cells=ran)
+    evidence = as_it_is_now(evidence)
     if evidence.crash is None or evidence.crash.graph is None:
         return evidence
-    _renumber(evidence.crash)
     if _latest and _operations(_latest[0]) & _operations(evidence):
-        return replace(evidence, earlier=_latest[0])
+        return replace(evidence, earlier=as_it_is_now(_latest[0]))
     _latest[:] = [evidence]
     return evidence
+
+
+def forget_crash() -> None:
+    _latest.clear()
+
+
+def as_it_is_now(evidence: Evidence) -> Evidence:
+    """A cell gets a new number whenever it runs, and more cells may have run."""
+    ran = {file: text_of(file) for file in cells.files_of_kernel()[-MAX_CELLS:]}
+    if evidence.crash:
+        _renumber(evidence.crash)
+    models, classes, leaves = set(), set(), set()
+    with torch_internals.unobserved():
+        for path, value in names.search(names.visible(cells.shell().user_ns.items()), set()):
+            kind = type(value)
+            classes |= {vars(type)["__name__"].__get__(each) for each in names.bases_of(kind)}
+            is_leaf = issubclass(kind, torch.Tensor) and value.is_leaf and value.requires_grad
+            leaves |= {id(value)} if is_leaf else set()
+            if is_leaf or issubclass(kind, (torch.nn.Module, torch.optim.Optimizer)):
+                models.add(path.partition(".")[0].partition("[")[0])
+    return replace(
+        evidence,
+        sources={file: ran.get(file, text) for file, text in evidence.sources.items()},
+        cells=ran,
+        models=frozenset(models),
+        classes=frozenset(classes),
+        leaves=frozenset(leaves),
+        earlier=evidence.earlier and as_it_is_now(evidence.earlier),
+    )
 
 
 def _operations(evidence: Evidence) -> set[int]:
@@ -33,10 +64,17 @@ def _operations(evidence: Evidence) -> set[int]:
 
 
 def _renumber(crash: Crash) -> None:
-    """A node keeps the lines that made it, and their cell may have run again since."""
-    nodes = crash.graph.nodes if crash.graph else ()
-    events = (each for node in nodes for each in (node, node.reuse, node.used_by, node.freed_by))
     steps = (each.last_step for each in crash.optimizers)
-    for site in {each.site for each in (*events, *steps, *crash.calls) if each and each.site}:
+    for site in {each.site for each in (crash, *steps, *crash.calls) if each}:
+        for line in site.stack:
+            line.relabel(label_of(line.file))
+    if crash.graph:
+        renumber_graph(crash.graph)
+
+
+def renumber_graph(graph: Graph) -> None:
+    """A node keeps the lines that made it, and their cell may have run again since."""
+    events = (each for n in graph.nodes for each in (n, n.reuse, n.used_by, n.freed_by))
+    for site in {each.site for each in events if each and each.site}:
         for line in site.stack:
             line.relabel(label_of(line.file))

@@ -53,7 +53,7 @@ _Tensor = torch.Tensor
 _running: set[Recorder] = set()  # in any thread
 
 
-class _Clock:
+class Clock:
     """Numbers the backward calls of the whole process, since stamps outlive recorders."""
 
     counter = itertools.count(1)
@@ -120,7 +120,7 @@ class Recorder(Listener):
 
     @property
     def now(self) -> int:
-        return _Clock.now
+        return Clock.now
 
     def __enter__(self) -> Self:
         if not _running:  # another recorder tells its lines apart by their sites
@@ -133,7 +133,7 @@ class Recorder(Listener):
         self.last_made = {}
         for table in (self._turns, self._previous, self._cut_walks, self._reuses, self._fresh):
             table.clear()
-        self._started = self._forgotten = _Clock.now
+        self._started = self._forgotten = Clock.now
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -189,8 +189,8 @@ class Recorder(Listener):
         if stop != start:
             try:
                 site = call_stacks.site_of(sys._getframe(2))
-                stamps.origins.note(start, stop, site, _Clock.now)
-                self.last_made[site] = _Clock.now
+                stamps.origins.note(start, stop, site, Clock.now)
+                self.last_made[site] = Clock.now
                 self._fresh.update(map(id, result) if isinstance(result, tuple) else (id(result),))
             except Exception as fault:
                 self.note_fault(fault)
@@ -208,11 +208,11 @@ class Recorder(Listener):
         """No mode sees a custom Function make its node, but we do see its forward run."""
         for outer in call_stacks.frames_from(frame):
             if _is_function_forward(outer):
-                stamps.origins.note(stop - 1, stop, call_stacks.site_of(outer.f_back), _Clock.now)
+                stamps.origins.note(stop - 1, stop, call_stacks.site_of(outer.f_back), Clock.now)
                 self._is_in_checkpoint = "run_function" in outer.f_code.co_varnames
                 stop -= 1
                 break
-        stamps.origins.note(max(self._sequence, stop - 1000), stop, CallStack(), _Clock.now)
+        stamps.origins.note(max(self._sequence, stop - 1000), stop, CallStack(), Clock.now)
 
     def _sample_older(
         self, func: Any, args: Arguments, kwargs: dict[str, Any], frame: FrameType
@@ -236,7 +236,7 @@ class Recorder(Listener):
         named = scene = None
         for node, tensor, output in older:
             stamp = stamp_of(node)
-            if stamp.made_after == _Clock.now:
+            if stamp.made_after == Clock.now:
                 continue
             if named is None:
                 named = self.names(frame)
@@ -297,7 +297,7 @@ class Recorder(Listener):
         leaves = leaves_among(nodes)
         variables = [each.variable for each in leaves]
         call = Call(
-            index=next(_Clock.counter),
+            index=next(Clock.counter),
             site=site,
             repetition=self._turns[site],
             previous=self._previous.get(site, 0),
@@ -325,12 +325,12 @@ class Recorder(Listener):
 
     def _end(self, current: RunningBackward, frame: FrameType, result: Any) -> None:
         call = current.call
-        _Clock.now = max(_Clock.now, call.index)
+        Clock.now = max(Clock.now, call.index)
         self._fresh.clear()
         if current.older is not None:
             gradients = tensors_in((*(result or ()), *(each.grad for each in current.filled)))
             made = stamps.unstamped_below(map(node_of, gradients), current.older)
-            stamps.stamp_as_made_now(made, call.site, _Clock.now, current.first_sequence)
+            stamps.stamp_as_made_now(made, call.site, Clock.now, current.first_sequence)
         for stamp in current.suspects:
             stamp.runs_twice = True
         newly_freed = mark_run(current.running, call)
@@ -346,7 +346,7 @@ class Recorder(Listener):
 
     def _fail(self, current: RunningBackward, error: Exception, frame: FrameType) -> None:
         call = current.call
-        _Clock.now = max(_Clock.now, call.index)
+        Clock.now = max(Clock.now, call.index)
         self._fresh.clear()
         graph = current.before or copy_walk(current.found, current.roots, self.names(frame))
         raiser = next(reversed(current.unfinished), None)

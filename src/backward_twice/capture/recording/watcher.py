@@ -7,7 +7,7 @@ import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
@@ -32,6 +32,10 @@ from backward_twice.model.graphs import Call, Graph, Reuse, Sample
 from backward_twice.model.lines import CallStack, SourceLine
 from backward_twice.model.scenes import Scene
 
+if TYPE_CHECKING:
+    from backward_twice.capture.live.following import Follower
+
+followers: list[Follower] = []  # of a repair. They hear whichever watcher is innermost
 TRACKED_CALLS = 8
 TRACKED_OPERATIONS = 30_000
 MAX_EDITS = 512
@@ -216,6 +220,8 @@ class Watcher(SharedRecorder):
     def backward(self, engine: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
         if self._tracked:
             self.safely(self.cuts.settle)
+        for each in followers:
+            self.safely(each.before_backward, args[0], sys._getframe(2))
         return super().backward(engine, args, kwargs)
 
     def note_start(
@@ -229,6 +235,8 @@ class Watcher(SharedRecorder):
         self._calls += 1
         self._scenes = 0
         self.recent_calls.append(call)
+        for each in followers:
+            each.note_backward(current, frame)
         if current.before and self._is_sampled(call):
             self._keep_sample(call, current.before, frame)
         if self._tracked:
@@ -252,6 +260,16 @@ class Watcher(SharedRecorder):
         if len(self.samples) > MAX_SAMPLES:
             del self.samples[next(iter(self.samples))]
 
+    @property
+    def own_calls(self) -> list[Call]:
+        """The latest ones of this block that ended well."""
+        return [each for each in self.recent_calls if each.index > self._started]
+
+    def forget_own_calls(self) -> None:
+        """After a crash: the next cell has this code in another version, and not besides it."""
+        for site in [s for s, each in self.samples.items() if each.call.index > self._started]:
+            del self.samples[site]
+
     def note_end(self, variables: dict[str, Any]) -> None:
         """Look at what a program that has ended well left in its global variables."""
         if not any(each.kind in ("chain", "list", "retained") for each in self.symptoms):
@@ -272,6 +290,8 @@ class Watcher(SharedRecorder):
         steps = self.steps.get(optimizer) or self.steps.setdefault(optimizer, Steps(step))
         steps.last = step
         steps.count += 1
+        for each in followers:
+            each.after_step(optimizer)
         if self._tracked:
             self.cuts.settle(frozenset(map(id, parameters_of(optimizer))))
         if steps.never_had_grad != set():

@@ -8,8 +8,9 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from backward_twice.adapters.api.explaining import evidence_of, remember
+from backward_twice.adapters.api.explaining import evidence_of
 from backward_twice.adapters.api.judging import judge
+from backward_twice.adapters.api.latest import remember
 from backward_twice.analysis.gradients import Match
 from backward_twice.capture.recording.watcher import Watcher
 from backward_twice.capture.runs.running import Function, Setup, bind, build, seeded

@@ -264,7 +264,9 @@ def _at_source(problem: Problem) -> Cut:
             edits += _detaching_store(*pair)
         else:
             need(need(carrier.node.place).function != "<lambda>")  # its statement only defines it
-            edits.append(editing.call_method(frames[-1], _only_result(frames[-1].node), "detach()"))
+            result = _only_result(frames[-1].node)
+            need(calls.last_word(frames[-1], result) not in problem.program.classes)
+            edits.append(editing.call_method(frames[-1], result, "detach()"))
         statements.add(pair[0].statement if pair else frames[-1])
     return edits, severing.when_handed_on(problem, statements, set())
 

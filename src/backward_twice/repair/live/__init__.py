@@ -1,0 +1,1 @@
+"""Repairs in a running notebook: the cell to run next, and what its first steps showed."""

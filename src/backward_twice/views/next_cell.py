@@ -1,0 +1,82 @@
+"""The cell that repairs a running notebook: its button, its text to copy, and what to do next."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Sequence
+
+from backward_twice.model.findings import Finding, Fix
+from backward_twice.model.live import NextCell
+from backward_twice.views import text
+from backward_twice.views.display import Snippet
+
+COLAB_CALLBACK = "backward_twice.choose"
+NO_CELL = (
+    "The objects that exist cannot take this edit, because it changes how they are built or an "
+    "earlier training. Save your weights, make the edit, and run your cells again from there."
+)
+# JupyterLab runs the commands that a button names. Colab calls the kernel. All show the cell to copy.
+_CHOOSE = (
+    "this.nextElementSibling.open=true;"
+    f"window.google?.colab?.kernel.invokeFunction('{COLAB_CALLBACK}',[this.value],{{}})"
+)
+_COPY = (
+    "getSelection().selectAllChildren(this.nextElementSibling);"
+    "this.textContent=document.execCommand('copy')?'Copied':'Now press Ctrl+C'"
+)
+
+
+def _to_copy(cell: NextCell) -> str:
+    code = "\n".join(map(text.escape, cell.text.split("\n")))
+    return (
+        f'<button type="button" onclick="{_COPY}">Copy the cell</button>'
+        f'<pre class="bt-terminal" tabindex="0">{code}</pre>'
+    )
+
+
+def button(number: int, fix: Fix) -> str:
+    if fix.cell is None:
+        return f"<p>{text.prose(NO_CELL)}</p>"
+    commands = {
+        "commands": ["notebook:insert-cell-below", "notebook:replace-selection"],
+        "args": [{}, {"text": fix.cell.text}],
+    }
+    return (
+        f'<button type="button" class="bt-choose" value="{fix.cell.token}" onclick="{_CHOOSE}" '
+        'data-commandlinker-command="apputils:run-all-enabled" '
+        f'data-commandlinker-args="{html.escape(json.dumps(commands))}">Use answer {number}</button>'
+        f'<details class="bt-cell"><summary>The cell to run</summary>{_to_copy(fix.cell)}</details>'
+    )
+
+
+def what_next(finding: Finding, answers: Sequence[Fix], *, has_buttons: bool) -> str:
+    """The last sentence of a report in a notebook."""
+    numbers = [number for number, each in enumerate(answers, 1) if each.cell]
+    if finding.wants_recording:
+        return f"Next, run `bt.fix()`. It turns recording on, and asks you to run {finding.cell} again."
+    if not numbers:
+        return f"Next, make the change in your own code, and run {finding.cell} again."
+    typed = text.listing((f"`bt.fix({each})`" for each in numbers), 9).replace(" and ", " or ")
+    clicking = "click the button of your answer, or " * has_buttons
+    by_hand = [str(number) for number, each in enumerate(answers, 1) if not each.cell]
+    others = f" For answer {text.listing(by_hand)}, make the edit yourself." * bool(by_hand)
+    return f"Next, {clicking}run {typed}. Then run the new cell that you get.{others}"
+
+
+def notice(words: str, *, is_good: bool | None = None) -> Snippet:
+    style = {True: "bt-notice bt-right", False: "bt-error", None: "bt-notice"}[is_good]
+    body = f"<b>{text.prose(words)}</b>" if is_good is False else text.prose(words)
+    return Snippet(text.wrap(words), text.styled(f'<div class="{style}">{body}</div>'))
+
+
+def handed_over(cell: NextCell, place: str) -> Snippet:
+    words = (
+        f"Next, run the new cell {place}. If no cell has appeared, copy this one into a new cell."
+    )
+    details = (
+        f'<details class="bt-cell"><summary>The cell to run</summary>{_to_copy(cell)}</details>'
+    )
+    shown = f'<div class="bt-report"><p>{text.prose(words)}</p>{details}</div>'
+    code = "\n".join(map(text.printable, cell.text.split("\n")))
+    return Snippet(f"{text.wrap(words)}\n\n{code}", text.styled(shown, "report"))
