@@ -3,6 +3,7 @@ PYTHON ?= python3
 TORCH ?= default
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 BIN := $(CURDIR)/.venv/bin
+COLAB := $(CURDIR)/_build/colab-kernel
 READY := .venv/.ready
 export PATH := $(BIN):$(PATH)
 # The models are tiny: more threads only fight over the cores.
@@ -14,7 +15,7 @@ ifneq ($(filter test test-all,$(MAKECMDGOALS)),)
 OR_RECORD := || { echo "The build failed. Running the notebooks to record what passes."; $(PYTEST) notebooks; exit 1; }
 endif
 
-.PHONY: book test test-fast test-all test-torch test-wine lint lab workshop notebooks benchmarks pictures-work
+.PHONY: book test test-fast test-all test-torch test-colab test-wine lint lab workshop notebooks benchmarks pictures-work
 
 book: pictures-work  ## Run every notebook and write the site to _build/html
 	@echo "Running every notebook. This takes a few minutes."
@@ -33,6 +34,11 @@ test-all: test  ## Also the thorough tests, and those that need another environm
 
 test-torch: $(READY)  ## The library's tests on four other versions of torch
 	$(BIN)/python -m tools.other_torch
+
+test-colab: $(READY)  ## Repairing a notebook, in a kernel with Colab's versions
+	test -e $(COLAB) || micromamba create --quiet --yes --prefix $(COLAB) --channel conda-forge python=3.13 pip
+	$(COLAB)/bin/python -m pip install --quiet --no-compile -r tests/environments/colab.txt 'torch==2.11.*' numpy tqdm scikit-learn graphviz cloudpickle
+	BACKWARD_TWICE_KERNEL=$(COLAB)/bin/python $(PYTEST) tests/live
 
 test-wine: $(READY)  ## The command line on Python and torch for Windows, under Wine
 	$(BIN)/python -m tools.wine

@@ -6,13 +6,13 @@
 #       a library that explains the error.
 #     minutes: 20
 #     rule: Print the `grad_fn` of each tensor that an iteration starts with. Then try
-#       `torch.autograd.set_detect_anomaly(True)`. For a report with fixes, run the code under
-#       `bt.watch()`.
+#       `torch.autograd.set_detect_anomaly(True)`. In a notebook, `bt.fix()` finds and repairs
+#       the bug.
 #     objectives:
 #     - Find the tensor that has an old graph, by printing `grad_fn`.
 #     - Find the line that made it, with PyTorch's anomaly mode.
 #     - Read a report from the book's library, and answer its question.
-#     - Get a checked patch from `backward-twice fix`.
+#     - Repair a running notebook with `bt.fix()`, and a script with `backward-twice fix`.
 #     - Recognise the errors that a wrong fix causes.
 #     misconceptions:
 #     - belief: The line in the traceback is the line with the bug.
@@ -39,6 +39,7 @@
 # %% tags=["setup"]
 import contextlib
 import io
+import linecache
 import re
 import warnings
 
@@ -261,11 +262,12 @@ assert any("No forward pass information" in str(each.message) for each in caught
 #
 # | Your situation | Use |
 # |---|---|
-# | The code has just crashed, and nothing recorded it | `bt.explain()` |
-# | You can run the code again | `with bt.watch():` |
+# | A cell of your notebook has just crashed | [`bt.fix()`](#in-a-notebook) |
+# | You only want to look, and change nothing | `bt.explain()` |
+# | You want to record one block of code | `with bt.watch():` |
 # | You want to record every cell of a notebook | `%load_ext backward_twice` |
 # | The code is a script | `backward-twice run train.py` |
-# | You want a patch that has been run | [`backward-twice fix train.py`](#let-it-try-the-fixes) |
+# | You want a patch for a script that has been run | [`backward-twice fix train.py`](#let-it-try-the-fixes) |
 #
 # ### After the crash
 #
@@ -354,29 +356,59 @@ assert all(map(torch.equal, plain, observed))
 # ### In a notebook
 #
 # In a notebook, a correct edit often seems not to work. You change the code, run the cell again,
-# and get the same error. The reason is that your variables outlive the crash. Here we edit
-# `train`, but give it the model that has just crashed:
+# and get the same error. The reason is that your variables outlive the crash, so `model.centre`
+# still has its old graph. Building the model again would help, but you would lose its weights.
+#
+# `bt.fix()` repairs the notebook as it is. Suppose that cells 1 to 3 of your notebook define the
+# code above and build the model, and that cell 4 crashes. Nothing was set up before. Run this next:
+#
+# ```python fix-the-notebook
+# import backward_twice as bt
+#
+# bt.fix()
+# ```
 
 # %% tags=["folded"]
-# Crash, add the detach to `train`, and run it with the same model
+# Run such a notebook in a process of its own, and show its cell 5
+imports = "import torch\nimport torch.nn.functional as F\nfrom torch import nn"
+code = "".join(linecache.getlines(train.__code__.co_filename))  # of the cell that defines `Model`
+building = "model = Model()\nbatches = torch.randn(3, 2, 8, 4)"
+failing = "train(model, batches)"
+steps = lessons.session(
+    [imports, code, building, failing, "{{fix-the-notebook}}", failing, "bt.fix(1)", None]
+)
+steps[4]
+
+# %% [markdown]
+# Run the failing cell again, and no other cell. It crashes again, and now the report with its
+# question appears below it. Click **Use answer 1**, or run `bt.fix(1)`. Either one gives you a new
+# cell, and nothing runs until you run it:
+
+# %% tags=["folded"]
+# Show the new cell, and what it printed
+steps[7]
+
+# %% tags=["check", "shows-an-edit-leaves-the-old-graph-in-place"]
+# Check that the edit alone is not enough, and that the new cell keeps the model and trains it
 model = Model().to(device)
 with contextlib.suppress(RuntimeError):
     train(model, batches)
-
-edited_train = lessons.patched(train, "{{detach-the-centre}}")
 with bt.expect_error("second time", brief=True):
-    edited_train(model, batches)
+    lessons.patched(train, "{{detach-the-centre}}")(model, batches)
 
-# %% tags=["check", "shows-an-edit-leaves-the-old-graph-in-place"]
-# Check that the old graph is still there, and that a new model works
-assert model.centre.grad_fn is not None
-edited_train(model := Model().to(device), batches)
-assert model.centre.grad_fn is None
+assert "run cell 4 again" in " ".join(str(steps[4]).split())
+assert "Should each iteration go on" in str(steps[5])
+assert "model.centre = model.centre.detach()" in str(steps[7]) and "Model()" not in str(steps[7])
+assert "As predicted, 3 backward calls trained `model.layer`" in str(steps[7])
 
 # %% [markdown]
-# `model.centre` still has the graph from before the edit. So after an edit, also run the cells
-# that make the tensor, or the model that holds it, and the optimizer. In a running notebook, the
-# report lists the cells to run again. If you are not sure, restart the kernel and run all cells.
+# The new cell has your code with the edit. It goes on with the weights, the optimizer and the data
+# that you have, and `bt.resume` drops the old graphs from them. The library then watches the first
+# steps of your own run, on whichever device you use. One line says whether they train what was
+# predicted, and it is red if they do not.
+#
+# When the run works, make the same edit in your own cell, and delete the new one. In Colab, the new
+# cell opens in the scratch pane. If no cell appears, click "Show the cell, to copy it" in the report.
 #
 # ### From the command line
 #
@@ -387,7 +419,7 @@ assert model.centre.grad_fn is None
 # ## Let it try the fixes
 #
 # `backward-twice fix` prints the same predicted edits, and then *checks* each one by running it. It
-# takes a script or a saved notebook. This script, `train.py`, fails in its second iteration:
+# takes a script, or a notebook that is not running. This script, `train.py`, fails in its second iteration:
 #
 # ```python train-script
 # import torch
@@ -702,9 +734,9 @@ check_gradient(lessons.patched(fit_with_a_penalty, "{{keep-the-graph}}"), from_e
 #
 # - Print `grad_fn` at the start of an iteration. A tensor that has one may bring an old graph.
 # - Anomaly mode shows a line of the forward pass that made the old graph.
-# - With a recording from `bt.watch()`, the library names the tensor and the lines, and predicts fixes.
+# - In a notebook, `bt.fix()` names the tensor and the lines, and gives you a cell with the fix.
 # - The right fix depends on what should train, and only you know that. So the report asks you.
-# - When the error is gone, check what still trains. `backward-twice fix` does that for each patch.
+# - When the error is gone, check what still trains. The library checks that for each fix.
 
 # %% [markdown] tags=["teacher"] slide=["prose"]
 # Tell learners to try the first three points on their own code, in this order.

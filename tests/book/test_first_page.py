@@ -13,7 +13,7 @@ from tests.support.workbenches import check_every_combination
 from tools.book import advice, first_page
 
 NAMES = sorted(path.stem for path in first_page.PROGRAMS.glob("*.py"))
-WAYS_TO_FIND_IT = {"print-grad-fn", "anomaly-mode", "explain"}
+WAYS_TO_FIND_IT = {"print-grad-fn", "anomaly-mode", "fix"}
 
 
 def seeded_run(source):
@@ -101,7 +101,7 @@ def test_anomaly_mode_points_to_the_line_that_made_the_state():
     assert not torch.is_anomaly_enabled()
 
 
-def test_the_library_names_the_state_after_the_crash_and_gives_the_fix_with_a_recording():
+def test_the_library_asks_for_one_more_run_and_then_gives_the_fix():
     def crash():
         return v4.new_code_cell(
             first_page.program("first"), metadata={"tags": ["raises-exception"]}
@@ -111,9 +111,9 @@ def test_the_library_names_the_state_after_the_crash_and_gives_the_fix_with_a_re
         texts = (each.data["text/plain"] for each in cell.outputs if "data" in each)
         return " ".join(" ".join(texts).split())
 
-    recording = "%load_ext backward_twice"
-    assert f"```ipython3\n{recording}\n```" in first_page.PAGE.read_text(encoding="utf-8")
-    advised = map(v4.new_code_cell, [first_page.blocks()["explain"], recording])
-    cells = run_notebook(v4.new_notebook(cells=[crash(), *advised, crash()])).cells
-    assert "look first at `state`" in shown(cells[1])
-    assert "state = state.detach()" in shown(cells[3])
+    advised = [first_page.blocks()["fix"], "bt.fix(1)"]
+    fix, choose = map(v4.new_code_cell, advised)
+    cells = run_notebook(v4.new_notebook(cells=[crash(), fix, crash(), choose])).cells
+    assert "Next, run cell 1 again" in shown(cells[1])
+    assert "+ state = state.detach()" in shown(cells[2])
+    assert "bt.resume(" in shown(cells[3])

@@ -38,6 +38,7 @@ def test_a_button_gives_the_cell_and_its_run_is_checked(page, tmp_path):
             "    model.state = model.state.detach()"
         )
         expect(shown.nth(5).locator(".jp-OutputArea-child")).to_have_count(0)
+        shown.nth(4).get_by_text("Show the cell").first.click()
         shown.nth(4).get_by_role("button", name="Copy the cell").first.click()
         expect(shown.nth(4).get_by_role("button", name="Copied")).to_be_visible()
         run_cell(5)
@@ -46,5 +47,5 @@ def test_a_button_gives_the_cell_and_its_run_is_checked(page, tmp_path):
     with jupyterlab.serve(tmp_path, tmp_path / "second") as address_of:
         page.goto(address_of("mine.ipynb"))
         expect(shown.nth(4).locator(".bt-added").first).to_be_visible(timeout=60_000)
-        shown.nth(4).get_by_text("The cell to run").last.click()
+        shown.nth(4).get_by_text("Show the cell").last.click()
         expect(shown.nth(4).locator(".bt-cell pre").last).to_contain_text("zeros_like")

@@ -6,7 +6,9 @@ This is not Colab itself, and its Python and torch are those of the other tests.
 import json
 import re
 import shutil
+from pathlib import Path
 
+import nbformat
 import pytest
 from nbclient.exceptions import CellExecutionError
 from nbformat import v4
@@ -14,15 +16,17 @@ from nbformat import v4
 from backward_twice import lessons
 from backward_twice.views.widgets.widget import VIEW_TYPE
 from tests.environments.creating import Environment, pinned
+from tests.live import test_from_crash_to_training as live
+from tests.support import kernels
 from tests.support.running import run_notebook
-from tools.book import gpu_notebook
+from tools.book import first_page, gpu_notebook
 from tools.book.address import Address
 from tools.book.chapters import Chapter, all_chapters
 from tools.book.wheel import WHEEL_NAME
 from tools.record import listed_behaviours
 
 pytestmark = [pytest.mark.environments, pytest.mark.xdist_group("colab")]
-COLAB = ("ipywidgets==7.7.1", "ipython==7.34.0", "ipykernel==6.17.1")
+COLAB = Path(__file__).with_name("colab.txt").read_text(encoding="utf-8").split()
 ALSO_THERE = (
     "torch",
     "graphviz",
@@ -67,6 +71,24 @@ def test_the_file_behind_a_button_runs_alone_and_upgrades_nothing(colab, site, c
     has_torchviz = any('class="bt-torchviz"' in each["text/html"] for each in html)
     assert has_torchviz or not "03" <= chapter.number <= "07"
     assert before <= colab.versions()
+
+
+@pytest.mark.parametrize("name", ["gan_with_helpers.py", "state_on_module.py"])
+def test_a_crash_is_repaired_in_colabs_ipython(colab, name, tmp_path):
+    with kernels.started(tmp_path, colab.python) as kernel:
+        live.repair(kernel, live.cells_of_file(live.NOTEBOOKS / name), has_extension=False)
+
+
+def test_both_commands_work_in_a_copy(colab, site, tmp_path):
+    copy = nbformat.read(site / "colab" / all_chapters()[0].path.name, as_version=4)
+    (tmp_path / "train.py").write_text(first_page.program("first"), encoding="utf-8")
+    lines = [
+        "!backward-twice run train.py",
+        f"!{colab.python} -m backward_twice fix --unprotected train.py",
+    ]
+    copy.cells[1:] = map(v4.new_code_cell, lines)
+    for cell in run_notebook(copy, folder=tmp_path, python=colab.python).cells[1:]:
+        assert "state = state.detach()" in "".join(each.text for each in cell.outputs)
 
 
 def test_the_notebook_for_a_gpu_writes_a_record_of_what_passed(colab, site, tmp_path, monkeypatch):

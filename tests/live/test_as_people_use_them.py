@@ -193,15 +193,13 @@ def test_an_unrecorded_cell_with_one_backward_never_passes_for_right(kernel):
 
 
 @pytest.mark.thorough
-def test_a_second_before_after_names_the_cell_as_it_is_numbered_now(kernel):
+def test_a_second_before_after_blames_the_earlier_call(kernel):
     for each in (*SCALE[:2], "loss = model(data[0]).tanh().sum()", "bt.before_after(loss)"):
         first = kernel.run(each)
-    second = kernel.run("print()\nbt.before_after(loss)")
-    assert f"line 1 of cell {first.number}" in second.text.replace(
-        f"cell {first.number}, line 1", f"line 1 of cell {first.number}"
+    assert (
+        f"on cell {first.number}, line 1 freed" in kernel.run("print()\nbt.before_after(loss)").text
     )
-    third = kernel.run("bt.before_after(loss)")
-    assert f"cell {first.number}" not in third.text + third.html
+    assert "on an earlier run of this line freed" in kernel.run("bt.before_after(loss)").text
 
 
 @pytest.mark.thorough

@@ -8,6 +8,7 @@ from backward_twice.lessons.plots import plot
 from backward_twice.lessons.questions import ask, predict
 from backward_twice.lessons.record import gpu_record
 from backward_twice.lessons.rerunning import rerun
+from backward_twice.lessons.sessions import session
 from backward_twice.lessons.switches import switchboard
 from backward_twice.lessons.terminal import terminal
 from backward_twice.lessons.workbenches import workbench
@@ -21,6 +22,7 @@ __all__ = [
     "plot",
     "predict",
     "rerun",
+    "session",
     "show_dot",
     "switchboard",
     "terminal",

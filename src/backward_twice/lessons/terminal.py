@@ -26,6 +26,16 @@ class Transcript(Snippet):
         self.exit_code, self.files = exit_code, files
 
 
+def child_environment() -> dict[str, str]:
+    # A notebook's first cell may have put the library on the path by hand.
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONUTF8": "1",
+        "CUDA_VISIBLE_DEVICES": "-1",
+    }
+
+
 def terminal(command: str, files: Mapping[str, str]) -> Transcript:
     """Run a `backward-twice` command on the CPU, in a temporary folder that holds these files."""
     program, *arguments = shlex.split(command) or [""]
@@ -34,20 +44,13 @@ def terminal(command: str, files: Mapping[str, str]) -> Transcript:
     if arguments[:1] == ["fix"] and not fence.is_available():
         arguments.insert(1, "--unprotected")  # a notebook cannot answer its question
         command = shlex.join([program, *arguments])
-    # A notebook's first cell may have put the library on the path by hand.
-    settings = {
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONUTF8": "1",
-        "CUDA_VISIBLE_DEVICES": "-1",
-    }
     with tempfile.TemporaryDirectory() as folder:
         for name, source in files.items():
             Path(folder, name).write_text(source, encoding="utf-8")
         done = subprocess.run(
             [sys.executable, "-m", "backward_twice", *arguments],
             cwd=folder,
-            env=os.environ | settings,
+            env=child_environment(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

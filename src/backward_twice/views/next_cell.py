@@ -11,15 +11,10 @@ from backward_twice.model.live import NextCell
 from backward_twice.views import text
 from backward_twice.views.display import Snippet
 
-COLAB_CALLBACK = "backward_twice.choose"
+COLAB_CALLBACK = "backward_twice.choose"  # as in `choose.js`
 NO_CELL = (
     "The objects that exist cannot take this edit, because it changes how they are built or an "
     "earlier training. Save your weights, make the edit, and run your cells again from there."
-)
-# JupyterLab runs the commands that a button names. Colab calls the kernel. All show the cell to copy.
-_CHOOSE = (
-    "this.nextElementSibling.open=true;"
-    f"window.google?.colab?.kernel.invokeFunction('{COLAB_CALLBACK}',[this.value],{{}})"
 )
 _COPY = (
     "getSelection().selectAllChildren(this.nextElementSibling);"
@@ -28,25 +23,27 @@ _COPY = (
 
 
 def _to_copy(cell: NextCell) -> str:
-    code = "\n".join(map(text.escape, cell.text.split("\n")))
+    code = "\n".join(map(text.escape, cell.text.expandtabs(4).split("\n")))
     return (
+        '<details class="bt-cell"><summary>Show the cell, to copy it</summary>'
         f'<button type="button" onclick="{_COPY}">Copy the cell</button>'
-        f'<pre class="bt-terminal" tabindex="0">{code}</pre>'
+        f'<pre class="bt-terminal" tabindex="0">{code}</pre></details>'
     )
+
+
+def _command(name: str, **arguments: str) -> str:
+    given = html.escape(json.dumps(arguments))
+    return f'<span hidden data-commandlinker-command="{name}" data-commandlinker-args="{given}"></span>'
 
 
 def button(number: int, fix: Fix) -> str:
     if fix.cell is None:
         return f"<p>{text.prose(NO_CELL)}</p>"
-    commands = {
-        "commands": ["notebook:insert-cell-below", "notebook:replace-selection"],
-        "args": [{}, {"text": fix.cell.text}],
-    }
+    script = html.escape(text.asset("choose.js"))
     return (
-        f'<button type="button" class="bt-choose" value="{fix.cell.token}" onclick="{_CHOOSE}" '
-        'data-commandlinker-command="apputils:run-all-enabled" '
-        f'data-commandlinker-args="{html.escape(json.dumps(commands))}">Use answer {number}</button>'
-        f'<details class="bt-cell"><summary>The cell to run</summary>{_to_copy(fix.cell)}</details>'
+        f'<div><button type="button" class="bt-choose" value="{fix.cell.token}" onclick="{script}">'
+        f"Use answer {number}</button>{_to_copy(fix.cell)}{_command('notebook:insert-cell-below')}"
+        f"{_command('notebook:replace-selection', text=fix.cell.text)}</div>"
     )
 
 
@@ -74,9 +71,6 @@ def handed_over(cell: NextCell, place: str) -> Snippet:
     words = (
         f"Next, run the new cell {place}. If no cell has appeared, copy this one into a new cell."
     )
-    details = (
-        f'<details class="bt-cell"><summary>The cell to run</summary>{_to_copy(cell)}</details>'
-    )
-    shown = f'<div class="bt-report"><p>{text.prose(words)}</p>{details}</div>'
+    shown = f'<div class="bt-report"><p>{text.prose(words)}</p>{_to_copy(cell)}</div>'
     code = "\n".join(map(text.printable, cell.text.split("\n")))
     return Snippet(f"{text.wrap(words)}\n\n{code}", text.styled(shown, "report"))

@@ -204,7 +204,10 @@ class Report(Shown):
         parts = [_as_html(finding, has_buttons=is_live) for finding in self.findings]
         if parts and self._failure and self._failure.raiser is not None:
             try:
-                parts[0] += figures.failure_picture(self._failure, with_history=False).figure()
+                figure = figures.failure_picture(self._failure, with_history=False).figure()
+                # Folded where there are buttons, so that what to do next stays close to them.
+                folded = f"<details><summary>The picture of the graph</summary>{figure}</details>"
+                parts[0] += folded if is_live and self.findings[0].cell else figure
             except Exception as fault:  # the words are worth having without the picture
                 parts[0] += f"<p>No picture: {text.escape(str(fault))}</p>"
         parts += [f"<p>{text.prose(note)}</p>" for note in self._notes]

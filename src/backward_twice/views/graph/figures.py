@@ -59,7 +59,10 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
     if split := split_failure(failure):
         scene = _split_scene(graph, split, viewpoint, raiser, part_labels(graph, split, call), keep)
         freed_at = split.freed_by.site.place if split.freed_by else None
-        caption = carrier_caption(split, line_label(freed_at, viewpoint) if freed_at else "")
+        # Two cells with the same text are one file, so that line may be another cell's.
+        is_rerun = freed_at == viewpoint and not (call.previous or call.nested)
+        where = "an earlier run of this line" if is_rerun else line_label(freed_at, viewpoint)
+        caption = carrier_caption(split, where if freed_at else "")
     else:
         scene = Scene(outline(graph, keep=keep), [Moment(graph.by_id, raiser)], viewpoint)
         caption = "A saved tensor was changed in place." if keep else _state_caption(graph)
