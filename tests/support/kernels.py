@@ -36,7 +36,7 @@ class Kernel:
             ran.error = content.get("evalue", ran.error)
 
         reply = self._client.execute_interactive(
-            source, store_history=is_typed, timeout=120, output_hook=note
+            source, store_history=is_typed, timeout=120, stop_on_error=False, output_hook=note
         )["content"]
         ran.number, ran.text = reply["execution_count"], " ".join(ran.text.split())
         ran.new_cells = [each["text"] for each in reply.get("payload", ())]

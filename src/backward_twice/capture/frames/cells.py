@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import linecache
 import re
@@ -23,8 +24,18 @@ def shell() -> Any:
 
 
 def _numbers() -> dict[str, int]:
-    # The one table of cell numbers that both Colab's IPython and today's have.
-    return getattr(getattr(shell(), "compile", None), "_filename_map", {})
+    history = getattr(getattr(shell(), "history_manager", None), "input_hist_parsed", ())
+    return _numbers_at(len(history), len(linecache.cache)) if history else {}
+
+
+@functools.lru_cache(maxsize=1)
+def _numbers_at(*_: int) -> dict[str, int]:
+    """Colab's IPython has no table of cell numbers, so each cell's file is found by its text."""
+    history = shell().history_manager.input_hist_parsed
+    numbers = {text.strip(): number for number, text in enumerate(history) if text.strip()}
+    entries: dict[str, Any] = linecache.cache.copy()
+    texts = ((file, "".join(each[2]).strip()) for file, each in entries.items() if each[2:])
+    return {file: numbers[text] for file, text in texts if text in numbers}
 
 
 def number_of(file: str) -> int | None:
