@@ -24,6 +24,11 @@ NEEDED_IF_IMPORTED = {
     "transformers": "transformers",
     "diffusers": "diffusers",
     "accelerate": "accelerate",
+    "snntorch": "snntorch",
+    "gpytorch": "gpytorch",
+    "deepxde": "deepxde",
+    "torch_geometric": "torch-geometric",
+    "peft": "peft",
 }
 LOCAL_LINK = re.compile(r"\[([^\]]+)\]\((?![a-z]+:|#)([^)#]+)(#[^)]*)?\)")
 Relink = Callable[[str], str | None]
