@@ -26,6 +26,10 @@ parts:
     chapters:
       - file: notebooks/12-diagnose-your-code
       - file: notebooks/13-bug-hunts
+  - caption: Recipes
+    numbered: 1
+    chapters:
+      - file: notebooks/14-recipes-by-library
   - caption: Reference
     chapters:
       - file: book/decision-guide

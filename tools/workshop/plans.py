@@ -63,8 +63,8 @@ LONG = Plan(
             task="In pairs, read one section that the slides left out. Then tell the room its fix.",
         ),
         Lesson("09", 15, work=8, exercises=1),
-        Lesson("10", 8),
-        Lesson("11", 7),
+        Lesson("10", 7),
+        Lesson("11", 6),
         Lesson(
             "12",
             18,
@@ -73,6 +73,7 @@ LONG = Plan(
             highlight=_FIX,
         ),
         Lesson("13", 25, work=20, exercises=3, task=_HUNT),
+        Lesson("14", 2),
     ),
 )
 PLANS = (SHORT, LONG)
