@@ -39,6 +39,7 @@
 # | [diffusers](#diffusers) | Embeddings that you optimize | Make them a leaf before the loop |
 # | [Checkpointing](#checkpointing) | `use_reentrant=True` | Pass `use_reentrant=False` |
 # | [`torch.compile`](#torchcompile) | A backward call for each output | Call backward once, on the sum |
+# | snnTorch, GPyTorch, DeepXDE, PyTorch Geometric or PEFT | A kept tensor | [Its recipe](14-recipes-by-library.ipynb) |
 #
 # The models on this page are the libraries' real classes, at a tiny size and with random weights.
 # In a notebook, run the imports first. After that, each library's section runs by itself.
