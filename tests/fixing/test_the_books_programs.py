@@ -157,6 +157,21 @@ LOOPS = {
         "[leaf.grad]",
     ),
     "12-centre": Loop("train(Model(), torch.randn(3, 2, 8, 4))", "detach-the-centre"),
+    "14-snntorch": Loop(
+        "from snntorch import utils\n\ntrain_spiking(**setup_spiking())", "reset-the-neurons"
+    ),
+    "14-gpytorch": Loop("find_maximum(**setup_gp())", "fill-the-cache"),
+    "14-deepxde": Loop(
+        "import os\n\nos.environ['DDE_BACKEND'] = 'pytorch'\nimport deepxde as dde\n\n"
+        "torch.set_default_device(None)\nfind_rate(**setup_decay())",
+        "rate-in-the-equation",
+    ),
+    "14-torch-geometric": Loop("train_links(**setup_links())", "detach-the-message"),
+    "14-peft": Loop("tune_adapter(**setup_adapter())", "original-without-a-graph"),
+    "14-prune": Loop("train_pruned(**setup_attention())", "mask-in-the-loop"),
+    "14-weight-norm": Loop("train_classes(**setup_classes())", "newer-weight-norm"),
+    "14-parametrize-cached": Loop("train_cached(**setup_cached())", "cache-one-forward-pass"),
+    "14-distributions": Loop("fit_choices(**setup_choices())", "distribution-in-the-loop"),
 }
 EXERCISES = [
     "01-two-losses",
