@@ -18,6 +18,7 @@ NEEDS = (
     *("pytest", "pytest-xdist", "nbval", "nbclient", "jupytext", "coverage", "ruff"),
     *("ipywidgets", "pygraphviz", "matplotlib", "scikit-learn"),
     *("lightning", "transformers", "accelerate", "snntorch", "hydra-core", "h5py"),
+    *("gpytorch", "deepxde", "torch-geometric", "peft"),
 )
 
 

@@ -117,7 +117,7 @@ def a_class(source, random):
     return ast.unparse(wrapper) + "\n"
 
 
-def a_second_file(source):
+def a_second_file(source, only_classes=False):
     """The program, and a module `parts` with those of its definitions that need only imports."""
     body = ast.parse(source).body
     imports = [each for each in body if isinstance(each, (ast.Import, ast.ImportFrom))]
@@ -130,6 +130,15 @@ def a_second_file(source):
             if not (_globals_of(table) - {node.name}) & unmoved:
                 moved.append(node)
                 unmoved.discard(node.name)
+    if only_classes:  # with the functions that they need
+        needed = set()
+        for node in reversed(moved):
+            if isinstance(node, ast.ClassDef) or node.name in needed:
+                needed |= {
+                    node.name,
+                    *_globals_of(symtable.symtable(ast.unparse(node), "", "exec")),
+                }
+        moved = [each for each in moved if each.name in needed]
     lines = [
         f"from parts import {each.name}" if each in moved else ast.unparse(each) for each in body
     ]

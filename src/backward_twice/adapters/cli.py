@@ -25,6 +25,9 @@ def _add_program(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", metavar="FILE", type=Path, help="also write the findings there")
     command.add_argument("--html", metavar="FILE", type=Path, help="also write a page to share")
     command.add_argument(
+        "--markdown", metavar="FILE", type=Path, help="also write a report for a library's authors"
+    )
+    command.add_argument(
         "--own",
         metavar="PACKAGE",
         action="append",
@@ -132,7 +135,8 @@ def _command(options: argparse.Namespace, arguments: list[str]) -> int:
         from backward_twice.adapters.commands.outputs import Outputs, refuse
         from backward_twice.capture.frames import owners
     try:
-        outputs = Outputs(target, options.json, options.html, options.verbose)
+        forms = {"JSON": options.json, "HTML": options.html, "Markdown": options.markdown}
+        outputs = Outputs(target, forms, options.verbose)
         try:
             owners.claim_packages(options.own)
         except ValueError as error:

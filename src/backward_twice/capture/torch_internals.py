@@ -204,3 +204,7 @@ def drop_graph(tensor: torch.Tensor) -> None:
     if tensor.retains_grad:  # its hook forbids the swap, so it moves to a node that then dies
         tensor.mul_(1).detach_()
     torch._C._swap_tensor_impl(tensor, tensor.detach())
+
+
+def has_forward_pre_hooks(module: torch.nn.Module) -> bool:
+    return bool(object.__getattribute__(module, "__dict__").get("_forward_pre_hooks"))

@@ -109,6 +109,7 @@ class FileText:
     text: str
     label: str
     stored: StoredFile | None = None
+    package: str = ""  # if it is installed
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ class Evidence:
     sources: dict[str, FileText] = field(default_factory=dict)
     faults: tuple[str, ...] = ()  # of ours, which are worth telling even with no finding
     limits: tuple[str, ...] = ()  # of this version of torch
+    installed: dict[str, FileText] = field(default_factory=dict)  # libraries' files that ran
+    versions: dict[str, str] = field(default_factory=dict)  # of their packages
     cells: dict[str, FileText] = field(default_factory=dict)  # of a live kernel, as they last ran
     models: frozenset[str] = frozenset()  # its variables that hold a module, an optimizer or a leaf
     classes: frozenset[str] = frozenset()  # of the objects that its variables lead to

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from backward_twice.model.edits import FileChange, patch_of
@@ -49,6 +49,25 @@ class Check:
         return {**vars(self), "found": list(self.found), "harm": list(self.harm)}
 
 
+@dataclass(frozen=True)
+class Package:
+    """An installed one, inside which the old graph is kept or used."""
+
+    name: str
+    version: str
+    attribute: str  # with its class, if one keeps the tensor
+    line: SourceLine
+    files: frozenset[str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    def as_dict(self) -> dict[str, Any]:
+        place = {"file": self.line.label, "line": self.line.line}
+        return {"name": self.name, "version": self.version, "attribute": self.attribute, **place}
+
+
 @dataclass(frozen=True, eq=False)
 class Fix:
     kind: str
@@ -58,6 +77,8 @@ class Fix:
     gradient: Gradient = "changed"
     changes: tuple[FileChange, ...] = ()  # none if no safe edit is known
     other_ways: tuple[Fix, ...] = ()  # to write the same behaviour
+    upstream: tuple[FileChange, ...] = ()  # the same behaviour as an edit of an installed package
+    effect: str = ""  # of that edit, in words that name nothing of the user's
     answer: str = ""  # to the finding's question
     trains: tuple[str, ...] = ()  # what trains what afterwards, as sentences
     trained: frozenset[int] = frozenset()  # the leaves that the failing loss then trains
@@ -81,6 +102,8 @@ class Fix:
             "gradient": self.gradient,
             "trains": list(self.trains),
             "patch": patch_of(self.changes, folder) or None,
+            "upstream_patch": patch_of([replace(each, stored=None) for each in self.upstream])
+            or None,
             "run_again": list(self.cell.taken_from if self.cell else ()),
             "cell": self.cell.text if self.cell else None,
             "check": self.check.as_dict(),
@@ -112,6 +135,7 @@ class Finding:
     question: str = ""  # what only the author knows. Empty if one fix alone is sound
     trains: tuple[str, ...] = ()  # what trains what in the program as it is written
     trials: str = ""  # how its fixes were tried, if they were
+    package: Package | None = None
     cell: str = ""  # in a running notebook, the label of the cell in which it showed
     wants_recording: bool = False  # and one more run of that cell would tell more
 
@@ -146,6 +170,7 @@ class Finding:
             "question": self.question or None,
             "trains": list(self.trains),
             "fixes": [fix.as_dict(folder) for fix in self.fixes],
+            "package": self.package.as_dict() if self.package else None,
             "remarks": list(self.remarks),
             "chapter": self.lesson.page,
         }

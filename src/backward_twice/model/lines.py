@@ -26,6 +26,7 @@ class CallStack:
 
     stack: tuple[SourceLine, ...] = ()  # the user's own lines, innermost first
     library: SourceLine | None = None  # the line of another library that did it for them
+    whole: tuple[SourceLine, ...] = ()  # if a library was running: its lines among the user's
 
     @property
     def place(self) -> SourceLine | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -27,6 +27,7 @@ class Thing:
     output: int = 0
     site: CallStack | None = None
     retains_grad: bool = False
+    has_hooks: bool = False  # of a module: some run before each call
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Frame:
     line: SourceLine
     variables: Mapping[str, int]  # the global ones too
     indices: Mapping[str, str]  # the whole numbers and texts among them, as they are written
+    is_installed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,21 @@ class Scene:
             for step, member in thing.members.items():
                 found[member].append((key, step))
         return found
+
+    def within(self, files: Collection[str]) -> Scene:
+        """What the code of these files can see."""
+        frames = tuple(
+            each for each in self.frames if each.line.file in files or not each.is_installed
+        )
+        if len(frames) == len(self.frames):
+            return self
+        pending = [key for each in frames for key in each.variables.values()]
+        kept = set(pending)
+        while pending:
+            new = set(self.things[pending.pop()].members.values()) - kept
+            kept |= new
+            pending += new
+        return Scene(frames, {key: each for key, each in self.things.items() if key in kept})
 
     def paths_from(
         self, variables: Mapping[str, int], skipping: str = IN_CLOSURE

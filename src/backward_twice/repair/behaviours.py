@@ -108,15 +108,18 @@ class Behaviour:
         return self.stops_training, not self.is_favoured, *breaches, [*KINDS].index(self.move.id)
 
 
-def behaviours_of(problem: Problem) -> list[Behaviour]:
-    """The best first."""
+def moves_of(problem: Problem) -> list[Move]:
     is_leaf = any(is_optimized(problem, each) for each in problem.flow.keepers)
     families = (
         [cuts]
         if is_leaf and problem.boundary.age is Age.CARRIED
         else [cuts, resets, rebuilds, merges, keeps]
     )
-    moves = [each for family in families for each in family(problem)]
+    return [problem.on_the_callers_side(each) for family in families for each in family(problem)]
+
+
+def behaviours_of(problem: Problem, moves: list[Move]) -> list[Behaviour]:
+    """The best first."""
     found: dict[object, Behaviour] = {}
     for move in sorted(moves, key=lambda each: (not each.patches, [*KINDS].index(each.id))):
         is_a_cut = move.id.startswith("detach")  # the others give the loss something in its place

@@ -99,7 +99,7 @@ class Boundary:
         """Those from where the old tensors were used come first."""
         at_uses = (node.reuse.scene for node in self.graph.nodes if node.reuse)
         scenes = (*at_uses, self.sample.scene if self.sample else None, self.crash.scene)
-        return list(dict.fromkeys(filter(None, scenes)))
+        return [each.within(self.program.files) for each in dict.fromkeys(filter(None, scenes))]
 
     def uses(self, carrier: Carrier, of_earlier: bool = False) -> list[CallStack]:
         """Where a loss took the tensor: in an operation, or else in its backward call."""

@@ -15,8 +15,8 @@ from backward_twice.analysis.unrecorded import unrecorded
 from backward_twice.analysis.wording import quoted
 from backward_twice.model.evidence import IN_PLACE, NO_GRAPH, SECOND_TIME, Crash, Evidence
 from backward_twice.model.findings import Finding, Fix, marks
-from backward_twice.repair import story
-from backward_twice.repair.behaviours import behaviours_of
+from backward_twice.repair import packages, story
+from backward_twice.repair.behaviours import behaviours_of, moves_of
 from backward_twice.repair.boundary import boundary_of
 from backward_twice.repair.live import history
 from backward_twice.repair.live.cells import with_cells
@@ -33,7 +33,9 @@ def diagnose(evidence: Evidence) -> list[Finding]:
     if earlier and _is_the_same_code(evidence, earlier) and (first := diagnose(earlier)):
         return [replace(first[0], remarks=(_CRASHED_AGAIN, *first[0].remarks))]
     program = Program(history.texts_of(evidence))
-    on_crash = (_left_over(crash, earlier) or _on_crash(crash, program)) if crash else None
+    on_crash = (
+        (_left_over(crash, earlier) or _on_crash(crash, program, evidence)) if crash else None
+    )
     findings = [on_crash] if on_crash else []
     for finding in (quiet.finding_on(each, program) for each in evidence.symptoms):
         # Until the crash is repaired, a term that looks idle may only be waiting for its step.
@@ -43,14 +45,19 @@ def diagnose(evidence: Evidence) -> list[Finding]:
     return [*(with_cells(each, evidence, program) for each in findings[:1]), *findings[1:]]
 
 
-def _on_crash(crash: Crash, program: Program) -> Finding | None:
+def _on_crash(crash: Crash, program: Program, evidence: Evidence) -> Finding | None:
     if NO_GRAPH in crash.message:
         return loss_without_graph(crash, program)
     if SECOND_TIME not in crash.message and IN_PLACE not in crash.message:
         return error_about_none(crash, program)
     if boundary := boundary_of(crash, program):
         problem = Problem(boundary)
-        return story.agreeing(story.finding_on(problem, behaviours_of(problem)))
+        moves, package = moves_of(problem), None
+        if inner := packages.seen_from_inside(problem, evidence):
+            moves = [*moves_of(inner), *(each for each in moves if each.patches)]
+            problem, package = inner, packages.package_of(inner, evidence)
+        finding = story.finding_on(problem, behaviours_of(problem, moves))
+        return story.agreeing(replace(finding, package=package))
     if IN_PLACE in crash.message:
         return changed_in_place(overwriting(crash, program))
     return unrecorded(crash, program)

@@ -15,6 +15,7 @@ from backward_twice.repair.naming import Names, capital
 
 Answer = Callable[[Behaviour], str]
 CHANGES_THE_PAST = "This changes the gradients that had worked before the crash."
+_BY_A_COPY = "That is inside the package, so your file replaces one of its functions."
 
 
 def question_and_fixes(
@@ -127,10 +128,17 @@ def _fix(problem: Problem, names: Names, behaviour: Behaviour, answer: str) -> F
     moves = (behaviour.move, *behaviour.fallbacks)
     ways = {patch: move for move in reversed(moves) for patch in move.patches[:2]}
     patches = dict.fromkeys(patch for move in moves for patch in move.patches[:2])
-    first, *others = [written(ways[each], each) for each in patches] or [
-        written(behaviour.move, ())
+    copies = [written(replace(n, deed=f"{n.deed} {_BY_A_COPY}"), n.copy) for n in moves if n.copy]
+    fixes = [
+        *(written(ways[each], each) for each in patches),
+        *(replace(n, asks=True) for n in copies),
     ]
-    return replace(first, other_ways=tuple(others))
+    first, *others = fixes or [written(behaviour.move, ())]
+    # Where the package has a method for this, it leaves that to its caller on purpose.
+    upstream = next((each for each in moves if each.upstream), behaviour.move)
+    is_meant = behaviour.move.id == "own_reset" and behaviour.move.patches
+    changes, effect_in_words = () if is_meant else upstream.upstream, KINDS[upstream.id].cost
+    return replace(first, other_ways=tuple(others), upstream=changes, effect=effect_in_words)
 
 
 def _in_the_loop(problem: Problem) -> list[Loss | None]:

@@ -147,12 +147,17 @@ def _marks(problem: Problem, names: Sequence[str], cache: Statement | None) -> d
     )
     # In the graph's order, because the keys are addresses and differ from run to run.
     write = next((w for key, w in boundary.writes.items() if w and key in boundary.outdated), None)
+    own = [each for each in boundary.calling if not each.file.package]
     verb = "used by backward" if IN_PLACE in boundary.crash.message else "freed"
     return marks(
         created=(naming[-1] if naming else carrier.node.place, "made here"),
         cached=(cache.file.line(cache.first, cache.scope.name) if cache else None, "kept by this"),
         first_caller=(callers[0], "the first backward starts here"),
         second_caller=(callers[1], "the second backward starts here"),
+        entered=(
+            own[-1].line if own and own[-1] is not boundary.calling[-1] else None,
+            "it all runs inside this call",
+        ),
         reused=(used, f"used here{'' if boundary.losses_came_first else now}"),
         freed=(earlier.site.place, f"{verb} here{first}"),
         changed=(write.site.place if write else None, "the parameters behind it change here"),

@@ -12,7 +12,7 @@ from backward_twice.views import next_cell, text
 MAX_CODE = 200
 
 
-def _diff(change: FileChange) -> Iterator[str]:
+def diff_of(change: FileChange) -> Iterator[str]:
     """The changed lines under their place, with the line above them if nothing is taken out."""
     old, new = (each.split("\n") for each in (change.before, change.after))
     rows: list[tuple[str, str]] = []
@@ -37,7 +37,7 @@ def _diff(change: FileChange) -> Iterator[str]:
 
 def _parts(fix: Fix, *, is_verbose: bool) -> tuple[str, list[str], str]:
     """What stands above the diff, the diff, and what stands below. Any harm comes first."""
-    check, diff = fix.check, [line for each in fix.changes for line in _diff(each)]
+    check, diff = fix.check, [line for each in fix.changes for line in diff_of(each)]
     if check.outcome == "rejected":
         return f"Rejected: {fix.text}", diff, " ".join(check.found)
     warning = ["Warning:", *check.harm] if check.harm else []
@@ -88,16 +88,20 @@ def as_text(finding: Finding, *, is_verbose: bool = False) -> list[str]:
     return [*lines, ""] if lines else []
 
 
-def _item(label: str, fix: Fix, *, is_verbose: bool, has_button: bool = False) -> str:
+def diff_as_html(diff: list[str]) -> str:
     styles = {"+": "bt-added", "-": "bt-removed", " ": ""}
-    above, diff, below = _parts(fix, is_verbose=is_verbose)
     rows = "".join(
         f'<div class="{styles[line[0]]}"><span>{line[0]}</span><code>{text.escape(line[2:])}</code></div>'
         if line[:2] in ("+ ", "- ", "  ")
         else f'<div class="bt-file">{text.escape(line)}</div>'
         for line in diff
     )
-    middle = f'<div class="bt-source">{rows}</div>' if diff else " "
+    return f'<div class="bt-source">{rows}</div>'
+
+
+def _item(label: str, fix: Fix, *, is_verbose: bool, has_button: bool = False) -> str:
+    above, diff, below = _parts(fix, is_verbose=is_verbose)
+    middle = diff_as_html(diff) if diff else " "
     number = 'style="list-style-type:disc"' if label == "-" else f'value="{label[:-1]}"'
     button = next_cell.button(int(label[:-1]), fix) if has_button and label != "-" else ""
     return f"<li {number}>{text.prose(above)}{middle}{text.prose(below)}{button}</li>"

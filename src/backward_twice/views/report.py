@@ -14,7 +14,7 @@ from backward_twice.model.evidence import FileText
 from backward_twice.model.findings import Finding
 from backward_twice.model.graphs import Failure
 from backward_twice.model.lines import SourceLine
-from backward_twice.views import fixes, next_cell, text
+from backward_twice.views import fixes, next_cell, text, upstream
 from backward_twice.views.display import Shown
 from backward_twice.views.graph import figures
 from backward_twice.views.html import page
@@ -23,6 +23,7 @@ FORMAT = 1
 _ROW = text.WIDTH - 14  # the room for a line of source with its note beside it
 _NOT_CHECKED = "These edits are predicted from the recorded graph, and have not been run."
 _HOW_TO_CHECK = " `backward-twice fix` runs each of them."
+_IN_THE_PACKAGE = "The package itself could give the first answer, with this edit of its source:"
 _ADVICE = {
     "harmful": "Do not use `retain_graph=True`:",
     "wasteful": "`retain_graph=True` would work, but waste time:",
@@ -63,13 +64,22 @@ def _remarks(finding: Finding) -> tuple[str, ...]:
     return (*finding.remarks, *[unchecked] * is_unchecked, *filter(None, [finding.trials]))
 
 
+def _headline(finding: Finding) -> str:
+    return " ".join([finding.headline, *upstream.where(finding)])
+
+
+def _upstream_diff(finding: Finding) -> list[str]:
+    fix = upstream.fix_for_its_authors(finding)
+    return [line for each in (fix.upstream if fix else ()) for line in fixes.diff_of(each)]
+
+
 def _reading(finding: Finding) -> str:
     lesson = finding.lesson
     return f'chapter {lesson.chapter[:2]}, "{lesson.title}", under "{lesson.section}"'
 
 
 def _as_text(finding: Finding, *, is_verbose: bool) -> str:
-    lines, file = [text.wrap(finding.headline), ""], None
+    lines, file = [text.wrap(_headline(finding)), ""], None
     rows = _excerpt(finding)
     width = max((len(source) for _, source, note in rows if len(source + note) < _ROW), default=0)
     for place, source, note in rows:
@@ -82,6 +92,9 @@ def _as_text(finding: Finding, *, is_verbose: bool) -> str:
             indent = " " * (len(source) - len(source.lstrip()))
             lines += [f"{place.line:>6} | {source}", f"       | {indent}^ {note}"]
     lines += ["", *fixes.as_text(finding, is_verbose=is_verbose)]
+    if diff := _upstream_diff(finding):
+        lines += [_IN_THE_PACKAGE, *(f"       {each}" for each in diff)]
+        lines += [text.wrap(upstream.HOW_TO_SEND), ""]
     lines += [text.wrap(f"{_ADVICE[finding.retain_graph]} {finding.retain_reason}")]
     lines += [
         *map(text.wrap, _remarks(finding)),
@@ -98,13 +111,16 @@ def _as_html(finding: Finding, *, has_buttons: bool) -> str:
             file = place.file
         rows.append(f"<div><span>{place.line}</span><code>{text.escape(source)}</code></div>")
         rows.append(f'<div class="bt-mark"><span></span>↑ {text.escape(note)}</div>')
+    diff, sending = _upstream_diff(finding), text.prose(upstream.HOW_TO_SEND)
+    in_the_package = f"<p>{_IN_THE_PACKAGE}</p>{fixes.diff_as_html(diff)}<p>{sending}</p>"
     reading = text.escape(_reading(finding))
     if _site():
         reading = f'<a href="{text.escape(_site() + finding.lesson.page)}">{reading}</a>'
     return (
-        f'<p class="bt-headline">{text.prose(finding.headline)}</p>'
+        f'<p class="bt-headline">{text.prose(_headline(finding))}</p>'
         f'<div class="bt-source">{"".join(rows)}</div>'
         f"{fixes.as_html(finding, has_buttons=has_buttons and bool(finding.cell))}"
+        f"{in_the_package if diff else ''}"
         f"<p><b>{text.prose(_ADVICE[finding.retain_graph])}</b> {text.prose(finding.retain_reason)}</p>"
         + "".join(f"<p>{text.prose(remark)}</p>" for remark in _remarks(finding))
         + f"<p>More in {reading}.</p>"
@@ -186,13 +202,22 @@ class Report(Shown):
         """One page that needs no other file: the picture, the source, the patches and the versions."""
         return page.page_of(self._html(is_live=False), self.findings, self._sources, folder)
 
+    def to_markdown(self) -> str:
+        """For the authors of an installed package that holds the old graph. It has none of your code or data."""
+        return upstream.markdown(self.findings)
+
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the report to an `.html`, `.json` or `.txt` file, and return its path."""
+        """Write the report to an `.html`, `.json`, `.md` or `.txt` file, and return its path."""
         target = Path(path)
-        forms = {".html": self.to_html, ".json": self.to_json, ".txt": self.__str__}
+        forms = {
+            ".html": self.to_html,
+            ".json": self.to_json,
+            ".txt": self.__str__,
+            ".md": self.to_markdown,
+        }
         if (form := forms.get(target.suffix.lower())) is None:
             raise ValueError(
-                f"Cannot save as {target.name!r}: use a name that ends in .html, .json or .txt."
+                f"Cannot save as {target.name!r}: use a name that ends in .html, .json, .md or .txt."
             )
         target.write_text(form() + "\n", encoding="utf-8", errors="backslashreplace")
         return target

@@ -93,7 +93,7 @@ def explain(error: BaseException | None = None) -> Report:
 
 
 def own(*packages: str) -> None:
-    """Count installed packages as your own code, so that reports show and patch their lines.
+    """Count installed packages as your own code, so that patches may edit their files.
 
     Give the names that you import. Call it before the code that you want explained.
     """

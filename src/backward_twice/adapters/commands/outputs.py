@@ -28,18 +28,15 @@ def refuse(error: Exception | str) -> int:
 class Outputs:
     """The paths are tried at once, without harm to an existing file, so that no long run is wasted."""
 
-    def __init__(
-        self, target: Target, json: Path | None, html: Path | None, is_verbose: bool
-    ) -> None:
+    def __init__(self, target: Target, forms: dict[str, Path | None], is_verbose: bool) -> None:
         self.is_verbose = is_verbose
         self._folder = os.getcwd()  # the script may change it
         self.imports = OwnImports(target)
-        forms = {"JSON": json, "HTML": html}
         self._files = {
             _writable(path, target.name, form): form for form, path in forms.items() if path
         }
-        if json and html and len(self._files) == 1:
-            raise UsageError("--json and --html name the same file")
+        if len(self._files) < len(given := [f"--{form.lower()}" for form in forms if forms[form]]):
+            raise UsageError(f"{text.listing(given)} name the same file")
 
     def write(self, report: Report) -> None:
         for path, form in self._files.items():
@@ -61,6 +58,8 @@ class Outputs:
     def _content(self, report: Report, form: str) -> str:
         from backward_twice.views.report import Report
 
+        if form == "Markdown":
+            return report.to_markdown()
         convert = Report.to_json if form == "JSON" else Report.to_html
         try:
             return convert(report, self._folder)

@@ -193,7 +193,7 @@ class SourceFile:
 
     def __init__(self, path: str, text: FileText, module: Scope) -> None:
         self.path, self.text, self.label = path, text.text, text.label
-        self.stored = text.stored
+        self.original, self.stored, self.package = text, text.stored, text.package
         self.lines = text.text.split("\n")
         self.statements: list[Statement] = []
         self._on_line: dict[int, list[Statement]] = defaultdict(list)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import linecache
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,8 @@ from backward_twice.capture.frames import cells, owners
 from backward_twice.capture.frames.owners import Owner, label_of, owner_of
 from backward_twice.model.lines import CallStack, SourceLine
 
-MAX_STACK = 12
+MAX_STACK = 12  # of the user's own lines
+MAX_FRAMES = 80
 MAX_SITES = 20_000
 
 
@@ -60,10 +60,10 @@ def site_of(frame: FrameType | None) -> CallStack:
     while frame is not None:
         code = frame.f_code
         owner = by_file.get(code.co_filename) or owner_of(code.co_filename)
-        if owner is user or (owner is library and not found):
+        if owner is user or owner is library:
             instructions += (id(code), frame.f_lasti)
             found.append(frame)
-            if len(found) == MAX_STACK:
+            if len(found) == MAX_FRAMES:
                 break
         elif owner is launcher:
             break
@@ -91,16 +91,17 @@ def _interned(frames: list[FrameType]) -> CallStack:
 def site_from(lines: Iterable[tuple[FrameType, int]]) -> CallStack:
     """A site from frames and their lines, innermost first."""
     stack: list[SourceLine] = []
+    whole: list[SourceLine] = []
     library = None
     for frame, line in lines:
         code = frame.f_code
-        owner = owner_of(code.co_filename)
-        here = functools.partial(place_at, code.co_filename, line or 0, code.co_name)
+        if (owner := owner_of(code.co_filename)) in (Owner.USER, Owner.LIBRARY):
+            whole.append(place_at(code.co_filename, line or 0, code.co_name))
         if owner is Owner.USER:
-            stack.append(here())
-        elif owner is Owner.LIBRARY and not stack and library is None:
-            library = here()
-    return CallStack(tuple(stack[:MAX_STACK]), library)
+            stack.append(whole[-1])
+        elif owner is Owner.LIBRARY and len(whole) == 1:
+            library = whole[0]
+    return CallStack(tuple(stack[:MAX_STACK]), library, tuple(whole) if whole != stack else ())
 
 
 def forget_sites() -> None:

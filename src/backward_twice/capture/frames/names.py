@@ -22,6 +22,7 @@ from backward_twice.model.scenes import IN_CLOSURE
 
 MAX_VISITS = 12_000  # for each frame
 MAX_DEPTH = 9
+MAX_LIBRARY_FRAMES = 6  # the innermost ones
 EDGE_ITEMS = 24  # of a long list, this many from each end
 MAX_KEYS = 400
 MAX_KEY_LENGTH = 1_000
@@ -193,7 +194,7 @@ def values_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:
         owner = owner_of(frame.f_code.co_filename)
         if owner is Owner.USER:
             own.append(frame)
-        elif owner is Owner.LIBRARY and not own and not library:
+        elif owner is Owner.LIBRARY and not own and len(library) < MAX_LIBRARY_FRAMES:
             library.append(frame)
     own = own[:12] + own[12:][-4:]
     scopes = [locals_of(frame) for frame in reversed(own)]
@@ -202,7 +203,7 @@ def values_in_reach(frames: Iterable[types.FrameType]) -> list[Named]:
         if id(frame.f_globals) not in searched:
             searched.add(id(frame.f_globals))
             scopes.append(list(frame.f_globals.items()))
-    scopes += [locals_of(frame) for frame in library]
+    scopes += [locals_of(frame) for frame in reversed(library)]
     seen: set[int] = set()
     found: list[Named] = []
     for scope in scopes:

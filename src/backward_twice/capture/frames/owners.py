@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -73,10 +74,22 @@ def _classify(file: str) -> Owner:
         return Owner.LAUNCHER
     if path.startswith((_OURS, *map(_folder, getattr(sys.modules.get("torch"), "__path__", ())))):
         return Owner.HIDDEN
-    if installed := _INSTALLED.match(path):
-        package = re.split(r"[/\\.]", installed[1])[0]
+    if package := package_of(path):
         return Owner.USER if package in os.environ.get(OWN, "").split(",") else Owner.LIBRARY
     return Owner.HIDDEN if path.startswith((_STANDARD, _SCRIPTS)) else Owner.USER
+
+
+def package_of(file: str) -> str:
+    """The name under which an installed file's package is imported."""
+    installed = _INSTALLED.match(file)
+    return re.split(r"[/\\.]", installed[1])[0] if installed else ""
+
+
+def version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # it is installed under another name
+        return str(getattr(sys.modules.get(package), "__version__", ""))
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from backward_twice.capture import torch_internals
 from backward_twice.capture.frames import names
 from backward_twice.capture.frames.call_stacks import place_at
 from backward_twice.capture.frames.owners import Owner, owner_of
@@ -24,11 +25,11 @@ _CONTAINERS: dict[Any, Kind] = {tuple: "tuple", list: "list", deque: "list", dic
 @collector_paused()
 def read_scene(frames: Iterable[FrameType], earlier_nodes: Mapping[int, Any]) -> Scene:
     """`earlier_nodes` has the node of each tensor that an operation may just have changed in place."""
-    own = [each for each in frames if owner_of(each.f_code.co_filename) is Owner.USER]
-    own = own[:MAX_FRAMES][::-1]
-    scopes = [
-        dict(names.visible([*each.f_globals.items(), *names.locals_of(each)])) for each in own
-    ]
+    owners = [(each, owner_of(each.f_code.co_filename)) for each in frames]
+    theirs = [each for each, owner in owners if owner is Owner.LIBRARY][: names.MAX_LIBRARY_FRAMES]
+    mine = [each for each, owner in owners if owner is Owner.USER][:MAX_FRAMES]
+    own = [each for each, _ in reversed(owners) if each in mine or each in theirs]
+    scopes = [_variables(each, is_installed=each in theirs) for each in own]
     objects, members = _explore(value for scope in scopes for value in scope.values())
     kept = _leading_somewhere(objects, members)
     things = {}
@@ -40,12 +41,20 @@ def read_scene(frames: Iterable[FrameType], earlier_nodes: Mapping[int, Any]) ->
     )
 
 
+def _variables(frame: FrameType, *, is_installed: bool) -> dict[str, Any]:
+    """Of a library's global variables, only plain containers and tensors are worth the search."""
+    kinds = (*_CONTAINERS, torch.Tensor) if is_installed else (object,)
+    shared = [item for item in frame.f_globals.items() if issubclass(type(item[1]), kinds)]
+    return dict(names.visible([*shared, *names.locals_of(frame)]))
+
+
 def _frame(frame: FrameType, scope: dict[str, Any], kept: set[int]) -> Frame:
     code = frame.f_code
     return Frame(
         place_at(code.co_filename, frame.f_lineno, code.co_name),
         {name: id(value) for name, value in scope.items() if id(value) in kept},
         {name: names.key_text(value) for name, value in scope.items() if names.is_atom(value)},
+        owner_of(code.co_filename) is Owner.LIBRARY,
     )
 
 
@@ -113,4 +122,5 @@ def _describe(value: Any, steps: dict[str, int], earlier_node: Any) -> Thing:
             length = base.__len__(value)
             return Thing("namedtuple" if is_named else name, classes, steps, length, len(types) < 2)
     is_frozen = getattr(names.members_of(kind).get("__dataclass_params__"), "frozen", False)
-    return Thing("frozen" if is_frozen else "object", classes, steps, is_uniform=False)
+    has_hooks = issubclass(kind, torch.nn.Module) and torch_internals.has_forward_pre_hooks(value)
+    return Thing("frozen" if is_frozen else "object", classes, steps, 0, False, has_hooks=has_hooks)

@@ -32,6 +32,7 @@ from backward_twice.capture.recording.recorder import WATCH_DEPTH, failure_of, p
 from backward_twice.model.evidence import (
     Crash,
     Evidence,
+    FileText,
     Optimizer,
     ReachableTensor,
     root_cause,
@@ -89,7 +90,9 @@ def gather(error: BaseException | None, watcher: Watcher | None = None) -> Evide
         for each in (watcher.faults[:1] if watcher else ())
     )
     limits = tuple(filter(None, [torch_internals.compatibility_note()]))
-    evidence = Evidence(crash, symptoms, sources, faults, limits)
+    installed = _installed(crash, files) if crash and crash.failure else {}
+    versions = {name: owners.version_of(name) for name in {n.package for n in installed.values()}}
+    evidence = Evidence(crash, symptoms, sources, faults, limits, installed, versions)
     if cells.shell() is not None and not notebooks:
         evidence = in_a_kernel(evidence)
     if error is not None:
@@ -97,8 +100,19 @@ def gather(error: BaseException | None, watcher: Watcher | None = None) -> Evide
     return evidence
 
 
+def _installed(crash: Crash, files: list[str]) -> dict[str, FileText]:
+    """Those of these files whose packages have computed a part of the failing graph."""
+    lines = (n.site.library for n in (crash.graph.nodes if crash.graph else ()) if n.site)
+    packages = {owners.package_of(each.file) for each in lines if each}
+    return {
+        file: dataclasses.replace(text_of(file), stored=None, package=owners.package_of(file))
+        for file in dict.fromkeys(files)
+        if owners.package_of(file) in packages and owners.owner_of(file) is owners.Owner.LIBRARY
+    }
+
+
 def _files_of(sites: Iterable[CallStack | None]) -> list[str]:
-    return [place.file for site in sites if site for place in site.stack]
+    return [place.file for site in sites if site for place in site.whole or site.stack]
 
 
 def _is_launcher(frame: FrameType) -> bool:

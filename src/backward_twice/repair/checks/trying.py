@@ -70,6 +70,7 @@ class Bench:
                 fix, run = self._attempt(finding, way)
                 if has_passed := fix.check.outcome == "passed":
                     break
+            fix = replace(fix, upstream=predicted.upstream, effect=predicted.effect)
             alike = (comparing.behave_alike(run, each, self._first.crash_call) for each in passed)
             found.append(Attempt(predicted, fix, run, has_passed and any(alike)))
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backward_twice.analysis.source import calls, options
 from backward_twice.analysis.source.editing import NoSafeEditError, need
@@ -17,6 +17,7 @@ from backward_twice.model.lines import SourceLine
 from backward_twice.repair.boundary import Boundary
 from backward_twice.repair.effects import Severed, Training
 from backward_twice.repair.flow import Flow
+from backward_twice.repair.moves import overriding
 from backward_twice.repair.schedule import Schedule
 
 Patch = tuple[FileChange, ...]
@@ -31,6 +32,8 @@ class Move:
     merges: bool = False  # each step then uses both losses
     reaches_others: bool = False  # it also cuts for the losses that had not run by the crash
     revives: bool = False  # it takes out a `detach()` that kept a term from training anything
+    upstream: Patch = ()  # a way to write it that edits an installed package
+    copy: Patch = ()  # the same edit, in a copy of that package's function in the user's file
 
 
 class Problem:
@@ -73,7 +76,25 @@ class Problem:
                 edits = need(list(way))
                 found.append(self.program.attempt([*edits, *flags]))
                 found.append(self.program.attempt(edits) if flags else ())
+                # A statement of a library that is no longer needed does no harm if it stays.
+                if (own := [each for each in edits if not self.is_installed(each.file)]) != edits:
+                    is_enough = all(each.text in ("", "pass") for each in edits if each not in own)
+                    found.append(
+                        self.program.attempt(own) if is_enough and any(n.text for n in own) else ()
+                    )
         return tuple(dict.fromkeys(filter(None, found)))
+
+    def is_installed(self, file: str) -> bool:
+        return bool(self.program.files[file].package)
+
+    def on_the_callers_side(self, move: Move) -> Move:
+        """No patch ever touches an installed package."""
+        own = [each for each in move.patches if not any(self.is_installed(n.file) for n in each)]
+        theirs = [each for each in move.patches if all(self.is_installed(n.file) for n in each)]
+        entry = next((each for each in self.boundary.calling if not each.file.package), None)
+        copies = (overriding.replacing(self.program, each, entry) for each in theirs if entry)
+        copy = self.program.attempt(*copies)
+        return replace(move, patches=tuple(own), upstream=next(iter(theirs), ()), copy=copy)
 
     def in_the_loop(self, frames: list[Statement]) -> list[Statement]:
         """The frames of a stack from the loop's own inwards."""

@@ -15,11 +15,12 @@ from backward_twice.analysis.source.editing import Edits, NoSafeEditError, need
 from backward_twice.analysis.source.stores import Store
 from backward_twice.analysis.source.syntax import Statement
 from backward_twice.model.edits import SourceEdit
+from backward_twice.model.graphs import Node
 from backward_twice.repair.boundary import Age
 from backward_twice.repair.effects import Severed
 from backward_twice.repair.flow import Holder, a_few_of_each
 from backward_twice.repair.lookup import Value
-from backward_twice.repair.moves import holding, severing
+from backward_twice.repair.moves import holding, outside, severing
 from backward_twice.repair.moves.base import Move, Problem
 
 Cut = tuple[list[SourceEdit], Severed]
@@ -37,6 +38,12 @@ def cuts(problem: Problem) -> Iterator[Move]:
         yield from _of_a_state(problem)
     else:
         yield from _of_a_result(problem)
+    if any(each.file.package for each in problem.boundary.making):
+        kind = "detach_state" if problem.boundary.age is Age.CARRIED else "detach_data"
+        with contextlib.suppress(NoSafeEditError):
+            edits, severed = _at_arguments(problem)
+            deed = "Detach what you give to the package."
+            yield Move(kind, deed, need(problem.patches(edits)), severed)
 
 
 def _of_a_state(problem: Problem) -> Iterator[Move]:
@@ -50,8 +57,10 @@ def _of_a_state(problem: Problem) -> Iterator[Move]:
     ways = (
         way(problem, end) for end in problem.ends_of_iteration() for way in (_by_method, _after)
     )
+    keepers = problem.flow.keepers
+    hooks = outside.hooks(problem, "detach_the_state", lambda at: _detaching(problem, keepers, at))
     deed = f"Detach {problem.subject} after each backward."
-    yield Move(kind, deed, problem.patches(*ways), severing.once_old(problem))
+    yield Move(kind, deed, problem.patches(*ways, *hooks), severing.once_old(problem))
     yield from [
         *stored,
         *_moves(problem, kind, "where it is used again", reads, _before_use),
@@ -69,6 +78,9 @@ def _of_a_result(problem: Problem) -> Iterator[Move]:
     yield from _moves(problem, "detach_data", "where it is made", _at_source, _without_recording)
     if boundary.age is Age.ONCE:
         yield from _moves(problem, "detach_data", "where it is stored", _at_store)
+        if patches := problem.patches(outside.filling_the_cache(problem)):
+            deed = f"Let the package compute {problem.subject} before the loop, with no graph."
+            yield Move("detach_data", deed, patches, severing.for_everyone(problem))
     elif boundary.sample:
         inner = {each.id for each in boundary.old_nodes if not each.leaf}
         shared = crossings(boundary.sample.graph, boundary.old, inner)
@@ -264,11 +276,42 @@ def _at_source(problem: Problem) -> Cut:
             edits += _detaching_store(*pair)
         else:
             need(need(carrier.node.place).function != "<lambda>")  # its statement only defines it
+            need(
+                frames[-1] not in problem.boundary.using
+            )  # then its result is more than the carrier
             result = _only_result(frames[-1].node)
             need(calls.last_word(frames[-1], result) not in problem.program.classes)
             edits.append(editing.call_method(frames[-1], result, "detach()"))
         statements.add(pair[0].statement if pair else frames[-1])
+    need(statements.isdisjoint(problem.boundary.calling))  # it gives its result only afterwards
     return edits, severing.when_handed_on(problem, statements, set())
+
+
+def _at_arguments(problem: Problem) -> Cut:
+    """The old graph goes through a tensor that the user's own code has passed in."""
+    boundary, program = problem.boundary, problem.program
+    frames = program.frames(boundary.carriers[0].node.site)
+    statement = need([each for each in frames if not each.file.package])[-1]
+
+    def is_inside(node: Node | None) -> bool:
+        own = program.frames(node.site) if node else []
+        return statement in own[:-1] and bool(own[own.index(statement) + 1].file.package)
+
+    severed = problem.training.severed(lambda user, maker: is_inside(user) and not is_inside(maker))
+    passed = {n.site for n in boundary.old_nodes if any(n.id == maker for _, maker in severed)}
+    edits = []
+    arguments = [
+        each for call in statement.calls for each in (*call.args, *(k.value for k in call.keywords))
+    ]
+    for each in arguments:
+        for value in problem.lookup.values(each, statement.scope)[:1]:
+            entries = (value.scene.things[key] for key in value.scene.entries(value.key))
+            if any(thing.node is not None and thing.site in passed for thing in entries):
+                code = holding.detached(editing.operand(statement, each), value)
+                edits.append(editing.replace(statement, each, code))
+    if not edits and len(arguments) == 1 and any(statement in program.frames(n) for n in passed):
+        edits.append(editing.call_method(statement, arguments[0], "detach()"))
+    return need(edits), severed
 
 
 def _only_result(node: ast.stmt) -> ast.expr:

@@ -14,7 +14,7 @@ from backward_twice.analysis.source.syntax import LOOPS, Statement
 from backward_twice.model.graphs import Node
 from backward_twice.model.lines import CallStack
 from backward_twice.repair.boundary import Age, Boundary
-from backward_twice.repair.moves import severing
+from backward_twice.repair.moves import outside, severing
 from backward_twice.repair.moves.base import Move, Problem
 from backward_twice.repair.moves.batches import for_each_batch
 from backward_twice.repair.moves.caches import without_cache
@@ -25,7 +25,11 @@ from backward_twice.repair.moves.slicing import slice_of
 
 def rebuilds(problem: Problem) -> Iterator[Move]:
     boundary, subject = problem.boundary, problem.subject
-    if patches := problem.patches(without_cache(boundary)):
+    if patches := problem.patches(
+        without_cache(boundary),
+        *outside.clearing_the_cache(problem),
+        outside.entering_each_time(problem),
+    ):
         yield Move("skip_cache", f"Compute {subject} every time, and do not keep it.", patches)
     if boundary.age is Age.CARRIED:
         return
@@ -48,7 +52,9 @@ def rebuilds(problem: Problem) -> Iterator[Move]:
                 revives=revives,
             )
         patches = problem.patches(
-            *_copies(problem, boundary.old, {}, revives), _as_property(problem)
+            *_copies(problem, boundary.old, {}, revives),
+            _as_property(problem),
+            *outside.running_the_hooks(problem),
         )
         if patches or not revives:
             yield Move("recompute", deed, patches, revives=revives)

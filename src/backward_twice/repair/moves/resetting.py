@@ -13,7 +13,7 @@ from backward_twice.model.edits import SourceEdit
 from backward_twice.repair.boundary import Age, has_successor
 from backward_twice.repair.flow import Holder
 from backward_twice.repair.lookup import Value
-from backward_twice.repair.moves import holding, severing
+from backward_twice.repair.moves import holding, outside, severing
 from backward_twice.repair.moves.base import Move, Problem
 
 # torch's own methods of a module or an optimizer, none of which resets a state.
@@ -33,8 +33,20 @@ def resets(problem: Problem) -> Iterator[Move]:
     ways = {
         "clone_view": [_copying_the_view(problem)],
         "empty_list": [_emptying(problem, each) for each in ends],
-        "own_reset": [_moving_the_reset(problem), *(_by_method(problem, each) for each in starts)],
-        "start_afresh": [_moving_the_start(problem), *(_first_values(problem, s) for s in starts)],
+        "own_reset": [
+            _moving_the_reset(problem),
+            *(_by_method(problem, each) for each in starts),
+            *outside.hooks(
+                problem,
+                "reset_the_state",
+                lambda at: holding.own_methods(problem, at, detaches=False),
+            ),
+        ],
+        "start_afresh": [
+            _moving_the_start(problem),
+            *(_first_values(problem, s) for s in starts),
+            *outside.hooks(problem, "reset_the_state", lambda at: _starting(problem, at)),
+        ],
     }
     deeds = {
         "clone_view": f"Write into a copy, so that {subject} stays as it is.",
@@ -123,6 +135,13 @@ def _by_method(problem: Problem, start: Statement) -> Edits:
 
 
 def _first_values(problem: Problem, start: Statement) -> Edits:
+    codes = _starting(problem, start)
+    if problem.boundary.age is Age.CARRIED:
+        codes = holding.under_same_conditions(problem, codes, start)
+    yield _inserting(problem, start, codes)
+
+
+def _starting(problem: Problem, start: Statement) -> list[str]:
     boundary, node = problem.boundary, problem.boundary.carriers[0].node
 
     def code(path: str, holder: Holder) -> list[str]:
@@ -144,10 +163,7 @@ def _first_values(problem: Problem, start: Statement) -> Edits:
         need(names <= {"torch"})
         return [f"{path} = {ast.unparse(need(first.value))}"]
 
-    codes = holding.for_each(problem, problem.flow.keepers, start, code)
-    if boundary.age is Age.CARRIED:
-        codes = holding.under_same_conditions(problem, codes, start)
-    yield _inserting(problem, start, codes)
+    return holding.for_each(problem, problem.flow.keepers, start, code)
 
 
 def _makes_zeros(problem: Problem, statement: Statement) -> bool:

@@ -47,7 +47,7 @@ def _patches(findings: Sequence[Finding], folder: str | None) -> Iterator[str]:
             yield f'<details><summary>{summary}</summary><pre tabindex="0">{patch}</pre></details>'
 
 
-def _versions() -> str:
+def versions() -> str:
     torch = importlib.metadata.version("torch")
     return f"torch {torch}, Python {platform.python_version()}, {platform.system()}, backward_twice {__version__}"
 
@@ -58,7 +58,7 @@ def page_of(
     sections = {
         "The source near the marked lines": "".join(_source(findings, sources)),
         "The patches, as <code>git apply</code> takes them": "".join(_patches(findings, folder)),
-        "Versions": f"<p>{text.escape(_versions())}</p>",
+        "Versions": f"<p>{text.escape(versions())}</p>",
     }
     rest = "".join(f"<h2>{title}</h2>{body}" for title, body in sections.items() if body)
     return (
