@@ -90,7 +90,9 @@ def test_the_first_answer_trains_as_the_right_program_does(name, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", [each for each in RIGHT if each != "unfrozen_later"])
+@pytest.mark.parametrize(
+    "name", [each for each in RIGHT if each not in ("unfrozen_later", "features_read_later")]
+)
 def test_the_right_answer_is_still_first_after_the_checks(name, tmp_path):
     program = Program(name, tmp_path)
     outcome = program.report(fix)

@@ -94,11 +94,8 @@ def test_an_installed_package_can_be_marked_as_ones_own(tmp_path):
         python(*run, folder=tmp_path, PYTHONPATH=str(installed))
         return json.loads((tmp_path / "out.json").read_bytes())["findings"][0]["created"]
 
-    assert (
-        created()
-        == created("--own", "trainer")
-        == {"file": str(installed / "trainer.py"), "line": 5}
-    )
+    assert created()["file"].endswith("main.py")
+    assert created("--own", "trainer") == {"file": str(installed / "trainer.py"), "line": 5}
 
 
 def test_a_package_that_does_not_exist_is_refused():

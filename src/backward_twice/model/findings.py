@@ -63,9 +63,14 @@ class Package:
     def title(self) -> str:
         return f"{self.name} {self.version}".strip()
 
-    def as_dict(self) -> dict[str, Any]:
-        place = {"file": self.line.label, "line": self.line.line}
-        return {"name": self.name, "version": self.version, "attribute": self.attribute, **place}
+    def as_dict(self, marks: dict[str, Mark]) -> dict[str, Any]:
+        def written(place: SourceLine) -> dict[str, Any]:
+            return {"file": place.label, "line": place.line}
+
+        own = {role: each.place for role, each in marks.items() if each.place.file in self.files}
+        lines = {role: written(own[role]) if role in own else None for role in ROLES}
+        named = {"name": self.name, "version": self.version, "attribute": self.attribute}
+        return {**named, **written(self.line), **lines}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +121,7 @@ class Mark:
 
     place: SourceLine
     note: str
+    caller: SourceLine | None = None  # if that is in a package: the user's line that led there
 
 
 @dataclass(frozen=True)
@@ -154,8 +160,9 @@ class Finding:
 
     def as_dict(self, folder: str | None = None) -> dict[str, Any]:
         lines = {
-            role: {"file": each.place.file, "line": each.place.line}
+            role: {"file": place.file, "line": place.line}
             for role, each in self.marks.items()
+            for place in [each.caller or each.place]
         }
         return {
             "kind": self.kind,
@@ -170,7 +177,7 @@ class Finding:
             "question": self.question or None,
             "trains": list(self.trains),
             "fixes": [fix.as_dict(folder) for fix in self.fixes],
-            "package": self.package.as_dict() if self.package else None,
+            "package": self.package.as_dict(self.marks) if self.package else None,
             "remarks": list(self.remarks),
             "chapter": self.lesson.page,
         }

@@ -147,22 +147,29 @@ def _marks(problem: Problem, names: Sequence[str], cache: Statement | None) -> d
     )
     # In the graph's order, because the keys are addresses and differ from run to run.
     write = next((w for key, w in boundary.writes.items() if w and key in boundary.outdated), None)
-    own = [each for each in boundary.calling if not each.file.package]
     verb = "used by backward" if IN_PLACE in boundary.crash.message else "freed"
-    return marks(
+    found = marks(
         created=(naming[-1] if naming else carrier.node.place, "made here"),
         cached=(cache.file.line(cache.first, cache.scope.name) if cache else None, "kept by this"),
         first_caller=(callers[0], "the first backward starts here"),
         second_caller=(callers[1], "the second backward starts here"),
-        entered=(
-            own[-1].line if own and own[-1] is not boundary.calling[-1] else None,
-            "it all runs inside this call",
-        ),
         reused=(used, f"used here{'' if boundary.losses_came_first else now}"),
         freed=(earlier.site.place, f"{verb} here{first}"),
         changed=(write.site.place if write else None, "the parameters behind it change here"),
         failed=(call.site.place, f"needed again here{now}"),
     )
+    stacks = {
+        "created": carrier.node.site,
+        "reused": boundary.uses(carrier)[0],
+        "freed": earlier.site,
+        "changed": write.site if write else None,
+        "failed": call.site,
+    }
+    for role in found.keys() & stacks.keys():
+        own = [each.line for each in program.frames(stacks[role]) if not each.file.package]
+        if own and (file := program.files.get(found[role].place.file)) and file.package:
+            found[role] = replace(found[role], caller=own[-1])
+    return found
 
 
 def _retaining(problem: Problem, behaviours: Sequence[Behaviour]) -> tuple[Retain, str]:

@@ -43,6 +43,8 @@ def _excerpt(finding: Finding) -> list[tuple[SourceLine, str, str]]:
     notes: dict[SourceLine, list[str]] = {}
     for mark in finding.marks.values():
         notes.setdefault(mark.place, []).append(mark.note)
+    for caller in (each.caller for each in finding.marks.values() if each.caller):
+        notes.setdefault(caller, ["this calls the package"])
     rows = []
     for file in dict.fromkeys(place.file for place in notes):
         lines = sorted((place for place in notes if place.file == file), key=lambda p: p.line)

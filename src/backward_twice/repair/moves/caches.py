@@ -14,7 +14,10 @@ from backward_twice.repair.boundary import Age, Boundary
 
 def cache_of(boundary: Boundary) -> Statement | None:
     """A function under a caching decorator, or an `if`."""
-    for frame in reversed(boundary.program.frames(boundary.carriers[0].node.site)):
+    frames = boundary.program.frames(boundary.carriers[0].node.site)
+    if frames and written_by(frames[0]) and not boundary.is_made_in_the_loop:
+        frames = [each for each in frames if not each.file.package]  # the user keeps its result
+    for frame in reversed(frames):
         if (definition := frame.scope.definition) and calls.caching_decorator(definition):
             return definition
         returning = (s for s in frame.above() if isinstance(s.inside()[-1].node, ast.Return))
