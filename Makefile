@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= default
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 BIN := $(CURDIR)/.venv/bin
-COLAB := $(CURDIR)/_build/colab-kernel
+COLAB := $(CURDIR)/_build/.colab-kernel
 READY := .venv/.ready
 export PATH := $(BIN):$(PATH)
 # The models are tiny: more threads only fight over the cores.

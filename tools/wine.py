@@ -1,6 +1,6 @@
 """Sets up a Windows build of Python and torch under Wine, for `make test-wine`.
 
-It needs Wine and micromamba on an x86-64 Linux machine, and keeps everything in _build/wine.
+It needs Wine and micromamba on an x86-64 Linux machine, and keeps everything in _build/.wine.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[1] / "_build" / "wine"
+# Hidden, because its drive Z: links to the root, and the book's build follows links in other folders.
+FOLDER = Path(__file__).parents[1] / "_build" / ".wine"
 PYTHON = FOLDER / "python" / "python.exe"
 PYTHON_VERSION = "3.12"
 _PACKAGES = PYTHON.parent / "Lib" / "site-packages"
@@ -67,7 +68,7 @@ def prepare() -> None:
             sys.exit(f"`make test-wine` needs `{program}`. Install it, and run the command again.")
     if is_ready:
         return
-    print("Installing Python and torch for Windows into _build/wine.", flush=True)
+    print("Installing Python and torch for Windows into _build/.wine.", flush=True)
     shutil.rmtree(FOLDER, ignore_errors=True)
     create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
     create += ["--platform", "win-64", f"python={PYTHON_VERSION}"]

@@ -21,7 +21,6 @@ if _can_fork:
             "backward_twice.adapters.commands.fix",
             "backward_twice.adapters.commands.run",
             "backward_twice.adapters.api.fixing",
-            "IPython.core.interactiveshell",
             "lightning",
             "transformers.trainer",
             "pytest",
