@@ -45,7 +45,7 @@ def test_each_stage_of_a_resnet_is_one_box():
 def test_the_steps_of_an_rnn_are_counted():
     cell = nn.RNNCell(2, 2)
     picture = bt.draw(unroll(cell, torch.zeros(1, 2), 5_000).sum())
-    assert re.search(r"(5,000|4,999) × \d nodes", str(picture))
+    assert re.search(r"(5,000|4,999) repeats of \d nodes", str(picture))
     assert "cut here" not in str(picture)
     assert_fits_a_screen(picture)
 
@@ -56,7 +56,7 @@ def test_modules_that_run_at_every_step_fold_as_steps():
     for _ in range(40):
         for layer in layers:
             state = layer(state)
-    assert "120 × 2 nodes" in str(bt.draw(state.sum()))
+    assert "120 repeats of 2 nodes" in str(bt.draw(state.sum()))
 
 
 @pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell])

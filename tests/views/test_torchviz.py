@@ -21,7 +21,7 @@ from tests.support.helpers import leaf, no_collector
 from tests.support.programs import Program, Square, live_nodes
 
 pytestmark = pytest.mark.filterwarnings("ignore:distutils")
-MARK = re.compile(r"\n(freed|packed|backward raises here)$")
+MARK = re.compile(r"\n(freed|on demand|backward raises here)$")
 
 
 def as_graphviz_reads_it(dot):
@@ -103,7 +103,7 @@ def test_it_changes_no_gradient_buffer_or_lifetime(is_checkpointed):
     picture, observed = run_once(bt.before_after, is_checkpointed)
     assert observed == run_once(torch.Tensor.backward, is_checkpointed)[1]
     assert observed[0] == (True, True)
-    assert ("packed" in picture.torchviz[0].source) == is_checkpointed
+    assert ("on demand" in picture.torchviz[0].source) == is_checkpointed
 
 
 def test_the_failing_backward_is_plain_make_dot_with_our_saved_boxes():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from backward_twice.views import text
 from backward_twice.views.display import Shown
 from backward_twice.views.graph.layout import MissingToolError
 from backward_twice.views.graph.scene import MARKS, Scene
-from backward_twice.views.graph.torchviz_view import svg_of
+from backward_twice.views.graph.torchviz_view import on_one_layout, svg_of
 from backward_twice.views.html.listing import by_file, cited_lines
 
 DIRECTION = "Arrows follow the forward pass; backward runs against them."
@@ -28,13 +29,17 @@ _SWITCH = (
 _TORCHVIZ_LEGEND = (
     '<p class="bt-legend"><span>Grey boxes are nodes, blue ones are leaves, and green is where '
     "backward starts. Orange boxes are saved tensors. torchviz cannot show that one is freed, so "
-    f"we have added that mark. {DIRECTION}</span></p>"
+    "we have added that mark. {}</span></p>"
+)
+_ON_DEMAND = (
+    "A tensor that is saved “on demand” is computed again or fetched when backward needs it, "
+    "as in checkpointing."
 )
 _MEANINGS = {
     "held": "held for backward",
     "freed": "freed",
     "changed": "changed in place",
-    "packed": "packed: made again or fetched on demand",
+    "packed": "on demand",
     "unknown": "cannot be read",
 }
 
@@ -63,13 +68,18 @@ def _legend_items(scenes: Iterable[Scene]) -> list[tuple[str, str]]:
         items.append(("leaves", "parameter or other leaf"))
     if "carrier" in used:
         items.append(("carrier", "carries the old graph"))
+    if "packed" in used:
+        items.append(("", _ON_DEMAND))
     if any(row.aside == "shared" for row in rows):
         items.append(("plain", "shared: it uses the memory of another tensor."))
     return items
 
 
 def legend(scenes: Iterable[Scene]) -> str:
-    keys = (f'<span class="bt-key-{key}">{label}</span> ' for key, label in _legend_items(scenes))
+    keys = (
+        f'<span class="bt-key-{key}">{label}</span> ' if key else f"<span>{label}</span> "
+        for key, label in _legend_items(scenes)
+    )
     return f'<p class="bt-legend">{"".join(keys)}<span>{DIRECTION}</span></p>'
 
 
@@ -101,22 +111,31 @@ class Picture(Shown):
             views += cited_lines(self._places)
             if any(self.torchviz):
                 places = self._calls if all(self.torchviz) else self._places
+                items = _legend_items(panel.scene for panel in self._panels)
+                more = [label for key, label in items if not key]
+                key = _TORCHVIZ_LEGEND.format(" ".join([*more, DIRECTION]))
                 views = (
                     f'{_SWITCH}<div class="bt-view-torchviz">{self._view(by_torchviz=True)}'
-                    f'{_TORCHVIZ_LEGEND}{cited_lines(places)}</div><div class="bt-view-compact">{views}</div>'
+                    f'{key}{cited_lines(places)}</div><div class="bt-view-compact">{views}</div>'
                 )
         except MissingToolError as error:
             return f'<p class="bt-missing">{text.prose(str(error))}</p>'
         notes = "".join(f'<p class="bt-remark">{text.prose(note)}</p>' for note in self._notes)
         return f'<div class="bt-picture">{views}{notes}</div>'
 
+    def _dots(self) -> list[Any]:
+        """Panels that share a scene are moments of one graph, so torchviz's share a layout too."""
+        dots = []
+        for _, panels in itertools.groupby(self._panels, key=lambda panel: id(panel.scene)):
+            moments = [panel.dot for panel in panels]
+            dots += on_one_layout(moments) if all(moments) else moments
+        return dots
+
     def _view(self, *, by_torchviz: bool) -> str:
         parts = []
-        for panel in self._panels:
-            if by_torchviz and panel.dot:
-                drawing = svg_of(
-                    panel.dot, f"torchviz's graph: {panel.scene.describe(panel.moment)}"
-                )
+        for panel, dot in zip(self._panels, self._dots(), strict=True):
+            if by_torchviz and dot:
+                drawing = svg_of(dot, f"torchviz's graph: {panel.scene.describe(panel.moment)}")
             else:
                 drawing = panel.scene.svg(panel.moment)
             parts.append(

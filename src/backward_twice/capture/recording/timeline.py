@@ -127,7 +127,10 @@ class _Observer(Recorder):
         where = tuple(
             call_stacks.place_at(code.co_filename, line, code.co_name) for code, line in lines
         )
-        named = self.names(frame)
+        # The next line may be inside a call already, whose variables are not this line's.
+        codes = {code for code, _ in lines}
+        own = next((each for each in call_stacks.frames_from(frame) if each.f_code in codes), frame)
+        named = self.names(own)
         nodes = self._alive(named if frame else None)
         # Two frames may each have a variable of one name.
         with_graph = {path for path, tensor in named if node_of(tensor) is not None}

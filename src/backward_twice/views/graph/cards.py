@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from backward_twice.analysis.pictures.outline import Box, owner_of, split_name
 from backward_twice.model.graphs import Node, Saved
 from backward_twice.model.lines import SourceLine
+from backward_twice.model.live import STAND_IN
 from backward_twice.views import text
 
 MAX_ROWS = 4
 MAX_NAME = 30
+FROM_BEFORE = "graph from before the crash"
+_STATE_WORDS = {"packed": "on demand"}
 _PLAIN_WORDS = {"self": "input", "mat1": "input", "tensors": "saved", "result0": "result"}
 
 
@@ -52,6 +55,15 @@ def line_label(place: SourceLine | None, viewpoint: SourceLine | None) -> str:
         return f"line {place.line}"
     where = place.label if place.function.startswith("<") else place.function
     return f"{text.shorten(where, 14)}, line {place.line}"
+
+
+def state_word(state: str) -> str:
+    """What a figure calls the state of a saved tensor."""
+    return _STATE_WORDS.get(state, state)
+
+
+def _title(node: Node) -> str:
+    return FROM_BEFORE if node.op == STAND_IN else node.op
 
 
 def _is_result(saved: Saved) -> bool:
@@ -128,7 +140,7 @@ class CardWriter:
         place = node.place
         return Card(
             "op spent" if node.is_freed else "op",
-            text.shorten(node.op, MAX_NAME),
+            text.shorten(_title(node), MAX_NAME),
             line_label(place, self.viewpoint),
             (*rows, *self._name_rows(node)),
             place.source.strip() if place else "",
@@ -157,10 +169,10 @@ class CardWriter:
             is_shared = leaf is not None or saved.is_parameter or saved.address in self.counted
             self.counted.add(saved.address or -1)
             return Row("held", label, "shared" if is_shared else text.size(saved.nbytes))
-        return Row(saved.state, label, saved.state)
+        return Row(saved.state, label, state_word(saved.state))
 
     def _fold(self, box: Box, nodes: list[Node]) -> Card:
-        ops = [op for op, _ in Counter(node.op for node in nodes).most_common()]
+        ops = [op for op, _ in Counter(map(_title, nodes)).most_common()]
         states = Counter(saved.state for node in nodes for saved in node.saved)
         fit = next((n for n in (3, 2) if len(", ".join(ops[:n])) <= 28), 1)
         rows = [Row("note", text.shorten(", ".join(ops[:fit]), 28) + (", …" if ops[fit:] else ""))]
@@ -170,12 +182,16 @@ class CardWriter:
         for state, number in sorted(states.items()):
             held = text.size(held_bytes(nodes, self.leaves.values()))
             rows.append(
-                Row(state, text.count(number, "tensor"), held if state == "held" else state)
+                Row(
+                    state,
+                    text.count(number, "tensor"),
+                    held if state == "held" else state_word(state),
+                )
             )
         lines = list(dict.fromkeys(node.place for node in nodes))
         title = text.count(len(nodes), "node")
         if box.repeats > 1 and len(nodes) == len(box.nodes):
-            title = f"{box.repeats:,} × {text.count(len(nodes) // box.repeats, 'node')}"
+            title = f"{box.repeats:,} repeats of {text.count(len(nodes) // box.repeats, 'node')}"
         elif box.modules and len(nodes) == len(box.nodes):
             title = text.count(box.modules, "module")
         aside = line_label(lines[0], self.viewpoint) + (" …" if lines[1:] else "")

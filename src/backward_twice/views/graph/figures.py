@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from backward_twice.analysis.carriers import Carrier, Split, split_failure, split_graph
+from backward_twice.analysis.carriers import Carrier, Split, split_graph
+from backward_twice.analysis.pictures.iterations import split_by_iteration
 from backward_twice.analysis.pictures.outline import outline, owner_of
 from backward_twice.analysis.pictures.unfolding import MAX_UNFOLDED, operations_to_open
 from backward_twice.capture.torch_internals import compatibility_note
 from backward_twice.model.graphs import Call, Failure, Graph, TorchvizGraph
-from backward_twice.model.lines import SourceLine
+from backward_twice.model.lines import Source, SourceLine
 from backward_twice.views import text
 from backward_twice.views.graph.cards import Moment, held_bytes, line_label
+from backward_twice.views.graph.rows import RowGraph
 from backward_twice.views.graph.scene import Scene
 from backward_twice.views.graph.torchviz_view import marked
 from backward_twice.views.picture import Panel, Picture
@@ -56,7 +58,7 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
     title = f"{'3. ' if panels else ''}The backward that fails"
     keep = [] if raiser is None else [raiser]
     freed_at = None
-    if split := split_failure(failure):
+    if split := split_by_iteration(failure):
         scene = _split_scene(graph, split, viewpoint, raiser, part_labels(graph, split, call), keep)
         freed_at = split.freed_by.site.place if split.freed_by else None
         # Two cells with the same text are one file, so that line may be another cell's.
@@ -68,6 +70,15 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
         caption = "A saved tensor was changed in place." if keep else _state_caption(graph)
     dot = _dot(graph, graph, raiser, split.carriers if split else ())
     return _picture([*panels, Panel(title, caption, scene, dot=dot)], graphs, [viewpoint, freed_at])
+
+
+def failing_graph(failure: Failure, source: Source) -> RowGraph:
+    """The last panel of `failure_picture`, as rows that stand beside `source`."""
+    graph, moment = failure.graph, Moment(failure.graph.by_id, failure.raiser)
+    if (split := split_by_iteration(failure)) is None:
+        return RowGraph(moment, source)
+    labels = part_labels(graph, split, failure.call)
+    return RowGraph(moment, source, parts_of(graph, split), labels, split.carriers)
 
 
 def _dot(
@@ -99,7 +110,7 @@ def part_labels(graph: Graph, split: Split, call: Call) -> dict[int, str]:
     old = (graph.by_id[each] for each in split.old)
     if all(node.leaf or node.used_by is earlier for node in old):
         return {OLD: f"used by iteration {earlier.repetition}", NEW: f"iteration {call.repetition}"}
-    return {OLD: "from earlier iterations", NEW: f"iteration {call.repetition}"}
+    return {OLD: f"made before iteration {call.repetition}", NEW: f"iteration {call.repetition}"}
 
 
 def _split_scene(
@@ -146,7 +157,7 @@ def _state_caption(graph: Graph) -> str:
     if not held and _has_state(graph, "held"):
         holding = "The graph has saved only its own leaves."
     elif not held and _has_state(graph, "packed"):
-        holding = "Its saved tensors are packed, so their size is not known."
+        holding = "Its saved tensors are made on demand, so their size is not known."
     if _has_state(graph, "freed"):
         if _has_state(graph, "held", "changed", "packed"):
             return f"{holding} Others have been freed."

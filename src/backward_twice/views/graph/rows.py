@@ -14,7 +14,7 @@ from backward_twice.analysis.pictures.outline import Box, Outline, outline
 from backward_twice.model.graphs import Graph, Node
 from backward_twice.model.lines import Source
 from backward_twice.views import text
-from backward_twice.views.graph.cards import Card, CardWriter, Moment, held_bytes
+from backward_twice.views.graph.cards import Card, CardWriter, Moment, held_bytes, state_word
 from backward_twice.views.graph.scene import MARKS
 
 ROW, DOT_X, LANE, MAX_LANES = 21, 36, 8, 4
@@ -117,7 +117,7 @@ def _saved(card: Card) -> str:
         names = (row.text if "fold" in card.style else row.text.split()[0] for row in rows)
         if rows:
             which = f'<span class="bt-which">: {text.escape(", ".join(names))}</span>'
-            chips.append(f'<span class="bt-{state}">{mark} {state}{which}</span>')
+            chips.append(f'<span class="bt-{state}">{mark} {state_word(state)}{which}</span>')
     return "".join(chips)
 
 

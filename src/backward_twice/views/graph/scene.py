@@ -11,12 +11,12 @@ from backward_twice.analysis.pictures.outline import Outline
 from backward_twice.model.lines import SourceLine
 from backward_twice.views import text
 from backward_twice.views.graph.cards import Card, CardWriter, Moment, Row
+from backward_twice.views.graph.fitting import fitted
 from backward_twice.views.graph.layout import Layout, Point, lay_out
 
 # Rows are set in a monospaced font, so that their width is known without measuring.
 CHAR, TITLE_CHAR, ASIDE_CHAR = 6.7, 7.6, 5.6
 ROW, TITLE, PAD, MARGIN = 17, 22, 7, 3
-SMALLEST_SCALE = 0.8
 MARKS = {"held": "●", "changed": "◆", "packed": "◐", "freed": "○", "unknown": "?"}
 
 
@@ -95,8 +95,15 @@ class Scene:
         return (
             f'<svg class="bt-graph" role="img" aria-label="{text.escape(self.describe(moment))}"\n'
             f' viewBox="{-MARGIN} {-MARGIN} {width} {height}" width="{width}" height="{height}"'
-            f' style="min-width:{width * SMALLEST_SCALE:.0f}px">\n{self.shapes(moment)}\n</svg>'
+            f" {fitted(width, self._raiser_span(moment))}>\n{self.shapes(moment)}\n</svg>"
         )
+
+    def _raiser_span(self, moment: int) -> tuple[float, float] | None:
+        for index, card in enumerate(self.cards[moment]):
+            if card and "raiser" in card.style:
+                middle, half = self._layout.centres[index][0] + MARGIN, self._sizes[index][0] / 2
+                return middle - half, middle + half
+        return None
 
     def _frame(self, group: int) -> str:
         left, top, right, bottom = self._layout.frames[group]

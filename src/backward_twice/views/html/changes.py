@@ -6,7 +6,7 @@ import difflib
 import itertools
 
 from backward_twice.model.lines import Source
-from backward_twice.views.html.listing import NO_SOURCE, code_row, heading_row, listing
+from backward_twice.views.html.listing import NO_SOURCE, code_row, heading_row, listing, shown_lines
 
 MIN_LIKENESS = 0.5  # below this, two functions are two programs, and a diff would mislead
 
@@ -49,7 +49,7 @@ def _rows(
         label = f"{'+' * (style == 'added')}{'' if is_helper else number}"
         return code_row(label, line, "fails" if number == failing_line else style)
 
-    rows = [row(line) for line in new.lines[:start]]
+    rows = [row(line) for line in shown_lines(new)[:start]]
     for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
         if tag != "equal":
             rows += [code_row("−", line, "removed") for line in before[old_start:old_stop]]

@@ -9,8 +9,10 @@ from backward_twice.model.lines import CallStack
 from backward_twice.model.runs import Raised
 from backward_twice.views import text
 from backward_twice.views.display import Snippet
+from backward_twice.views.html.listing import is_edited
 
 MAX_FRAMES = 4
+_LAUNCH = re.compile(r"(\w+ = )?\w+\(\*\*\w+(\(.*\))?\)")  # as in `broken(**setup())`
 _INNER_TRACEBACK = re.compile(r'^ +File ".*", line \d+.*\n(?:    .*\n)*', re.MULTILINE)
 
 
@@ -29,8 +31,17 @@ def _first_sentence(message: str) -> str:
 
 def _frames(site: CallStack) -> list[tuple[str, str]]:
     frames = []
-    for place in reversed(site.stack[:MAX_FRAMES]):
-        function = "" if place.function.startswith("<") else f", in {place.function}"
+    stack = site.stack
+    # The line that only starts a loop with its set-up says nothing about the error.
+    if (
+        stack[1:]
+        and stack[-1].function == "<module>"
+        and _LAUNCH.fullmatch(stack[-1].source.strip())
+    ):
+        stack = stack[:-1]
+    for place in reversed(stack[:MAX_FRAMES]):
+        is_nameless = place.function.startswith("<") or is_edited(place.file)
+        function = "" if is_nameless else f", in {place.function}"
         frames.append((f"{place.label}, line {place.line}{function}", place.source.strip()))
     return frames
 

@@ -7,7 +7,8 @@ import itertools
 import os
 from functools import cached_property
 
-from backward_twice.analysis.carriers import Split, split_failure
+from backward_twice.analysis.carriers import Split
+from backward_twice.analysis.pictures.iterations import split_by_iteration
 from backward_twice.analysis.pictures.phases import phases
 from backward_twice.capture.recording.timeline import MAX_ITERATIONS, MAX_NODES
 from backward_twice.model.lines import Source
@@ -17,10 +18,9 @@ from backward_twice.views.graph import figures
 from backward_twice.views.graph.cards import Moment
 from backward_twice.views.graph.rows import LEGEND, RowGraph
 from backward_twice.views.html.errors import brief_error_html
-from backward_twice.views.html.listing import NO_SOURCE, code_row, listing
+from backward_twice.views.html.listing import NO_SOURCE, code_row, listing, shown_lines
 from backward_twice.views.widgets import narration
 from backward_twice.views.widgets.controls import Control, State
-from backward_twice.views.widgets.outcome import failing_graph
 from backward_twice.views.widgets.widget import Widget
 
 MAX_SOURCE_LINES = 26
@@ -89,7 +89,9 @@ class Stepper(Widget):
 
     @cached_property
     def _split(self) -> Split | None:
-        return split_failure(self._failure) if self._failure and self._ends_in_backward else None
+        return (
+            split_by_iteration(self._failure) if self._failure and self._ends_in_backward else None
+        )
 
     def _fails_at(self, index: int) -> bool:
         return self._ends_in_backward and index == len(self._events) - 1
@@ -142,7 +144,7 @@ class Stepper(Widget):
         source = self._source
         if not source.lines:
             return NO_SOURCE, ""
-        numbered = list(enumerate(source.lines, source.first))
+        numbered = list(enumerate(shown_lines(source), source.first))
         rows = [code_row(n, line, "now" if n == now else "") for n, line in numbered]
         alone = [code_row(n, line.strip(), "now") for n, line in numbered if n == now]
         is_long = " bt-long" * (len(rows) > MAX_SOURCE_LINES)
@@ -156,7 +158,9 @@ class Stepper(Widget):
         if self.error and index == len(self._events):
             heading = f"{self._total} of {self._total}: the function raises an error"
             said, line = "", self._source.line_of(self.error.site)
-            graph = failing_graph(self._failure, self._source).html() if self._failure else ""
+            graph = (
+                figures.failing_graph(self._failure, self._source).html() if self._failure else ""
+            )
         else:
             heading, said, line = self._heading(index), self._narration(index), self._lines[index]
             graph = self._graph(index).html()
