@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from backward_twice.adapters.api.experiments import compare, replay
     from backward_twice.adapters.api.explaining import explain, own
     from backward_twice.adapters.api.fixing import fix, resume
+    from backward_twice.adapters.api.training import trains
     from backward_twice.adapters.api.watching import watch
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "own",
     "replay",
     "resume",
+    "trains",
     "watch",
 ]
 # Each is loaded on first use, so that importing the package imports no torch.
@@ -51,6 +53,7 @@ _MODULES = {
     "own": "api.explaining",
     "replay": "api.experiments",
     "resume": "api.fixing",
+    "trains": "api.training",
     "unload_ipython_extension": "ipython",
     "watch": "api.watching",
 }

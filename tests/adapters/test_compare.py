@@ -117,7 +117,7 @@ def test_every_step_counts():
         ("same", ""),
         ("different", "from step 2"),
         ("different", "3 optimizer steps, not 2"),
-        ("missing", "gets no gradient"),
+        ("missing", "is not trained"),
     ]
 
 

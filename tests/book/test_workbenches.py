@@ -1,4 +1,4 @@
-"""Every workbench of the book, against plain PyTorch."""
+"""Every workbench of the book, against plain PyTorch: its verdicts, and what it draws as trained."""
 
 import pytest
 from nbformat import v4

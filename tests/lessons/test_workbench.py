@@ -1,6 +1,9 @@
 import itertools
+import re
 
 import pytest
+import torch
+from torch import nn
 
 from backward_twice import lessons
 from tests.support import loops
@@ -76,3 +79,40 @@ def test_results_are_found_by_their_labels(bench):
 def test_bad_arguments(arguments, kind, message):
     with pytest.raises(kind, match=message):
         make(**arguments)
+
+
+def test_the_figure_marks_the_link_that_a_detach_cuts(bench):
+    frame = bench.frame((1, 0, 1, 0))
+    (cut,) = re.findall(r'<tr class="bt-fate-(\w+) bt-differs">(.*)', frame)
+    assert cut[0] == "none" and "<code>encoder</code>" in cut[1]
+    assert "bt-trains" in bench.frame((1, 0, 0, 0))
+    assert "bt-differs" not in bench.frame((1, 0, 0, 0))
+
+
+def test_a_gradient_that_is_cleared_is_not_called_absent(bench):
+    verdict = re.search(r"bt-verdict.*", bench.frame((1, 0, 0, 1)))[0]
+    assert "a gradient that nothing uses" in verdict and "No gradient" not in verdict
+
+
+def two_models():
+    encoder, head = nn.Linear(2, 2), nn.Linear(2, 1)
+    optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+    return {"encoder": encoder, "head": head, "optimizer": optimizer, "x": torch.ones(3, 2)}
+
+
+def probed(encoder, head, optimizer, x):
+    code = encoder(x)
+    own = code.square().sum()
+    probe = head(code.detach()).sum()
+    (own + probe).backward()
+    optimizer.step()
+
+
+def test_the_verdict_names_an_added_link_and_a_gradient_of_zero():
+    switches = {"Join": {"code.detach()": "code"}, "Mute": {"+ probe": "+ 0 * probe"}}
+    bench = lessons.workbench(
+        probed, switches, setup=two_models, reference=probed, reference_is="as written"
+    )
+    added, muted = (re.sub("<.*?>", "", bench.frame(each)) for each in [(1, 0), (0, 1)])
+    assert "probe trains encoder, which it does not in the reference." in added
+    assert "probe gives head a gradient of zero" in muted

@@ -26,11 +26,27 @@ def trained_by(run, setup):
     return [*leaves, *(each for module in modules for each in module.parameters())]
 
 
+def owners_of(setup):
+    """The name in `setup` of each tensor that `trained_by` returns."""
+    things = setup().items()
+    leaves = [name for name, each in things if torch.is_tensor(each) and each.requires_grad]
+    modules = [(name, each) for name, each in things if isinstance(each, torch.nn.Module)]
+    # A loop may train a copy of a tensor with a graph, under the same name.
+    own = [name if dict(things)[name].is_leaf else None for name in leaves]
+    return [*own, *(name for name, each in modules for _ in each.parameters())]
+
+
+def drawn_as_trained(frame):
+    parts = re.findall(r'<tr class="bt-fate-trains.*<td class="bt-end">(.*)', frame)
+    return set(re.findall(r"<code>(\w+)", "".join(parts)))
+
+
 def check_every_combination(bench, function, setup, reference):
     """Returns the verdicts that were seen."""
     with seeded():
         start = trained_by(lambda things: None, setup)
     wanted = trained_by(lambda things: bind(reference, things)(), setup)
+    owners = owners_of(setup)
     seen = set()
     for state in itertools.product((0, 1), repeat=len(bench.controls)):
         frame = bench.frame(state)
@@ -50,4 +66,6 @@ def check_every_combination(bench, function, setup, reference):
             for mine, theirs, first in zip(got, wanted, start, strict=True)
         )
         assert shown in (("same", "wasteful") if is_right else ("wrong", "different")), state
+        moved = {name for name, a, b in zip(owners, got, start, strict=True) if not a.equal(b)}
+        assert moved == drawn_as_trained(frame) & set(owners), state
     return seen

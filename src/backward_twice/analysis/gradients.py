@@ -31,7 +31,9 @@ from backward_twice.model.journal import (
 Status = Literal["same", "different", "missing", "unknown"]
 NOISE = 8  # roundings of the largest gradient so far: a difference below that means nothing
 DRIFT = 0.01  # of all that a tensor has moved: rounding may grow to this if nothing levels it
-NO_GRADIENT = "gets no gradient"
+# A gradient may have come and been cleared, so this does not say that there was none.
+NOT_TRAINED = "is not trained"
+ONLY_ZEROS = "gets a gradient of zero"
 TOO_COARSE = "this run computes in a type too coarse to tell that from rounding"
 TOO_LONG = "the run is too long to keep all of the reference's gradients"
 AT_A_KINK = (
@@ -299,7 +301,7 @@ class Follower:
         if not (has_mine or has_theirs):
             return None
         if not has_mine and not (progress.updates or mine):
-            return Match("missing", 1.0, NO_GRADIENT)
+            return Match("missing", 1.0, NOT_TRAINED)
         if not has_theirs and not (history.gradients or theirs):
             is_stray = not trains and not progress.is_last_word
             return Match("different", math.inf, "the reference gives it none", is_stray=is_stray)
@@ -313,7 +315,7 @@ class Follower:
             return Match("same", progress.worst, updates=progress.updates)
         first = min(progress.problems, key=lambda each: each.status != "different")
         if first.status == "different" and not has_mine:
-            return Match("missing", 1.0, NO_GRADIENT)
+            return Match("missing", 1.0, ONLY_ZEROS)
         return Match(first.status, progress.worst, first.detail, first.first_step, progress.updates)
 
     def _compare_leftovers(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from backward_twice.analysis.gradients import Match, Status
@@ -44,6 +44,11 @@ class Result:
     seconds: float | None
     doubt: str = ""
     waste: Waste | None = None
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def variable(self, name: str) -> str:
+        """The reader's name for a key of `matches`, which only numbers what the function made."""
+        return self.variables.get(name, name)
 
     @property
     def gradients(self) -> dict[str, Status]:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 from backward_twice.adapters.api.judging import judge
 from backward_twice.analysis.verdicts import Result
+from backward_twice.capture.runs.bookkeeper import ledger_of
 from backward_twice.capture.runs.running import Function, Setup
 from backward_twice.capture.runs.setup_leaves import starting_alike
 from backward_twice.lessons.switched_code import Edits, SwitchedCode
 from backward_twice.model.lines import Source
 from backward_twice.model.runs import Trial
-from backward_twice.views import text
+from backward_twice.model.training import Link
+from backward_twice.repair.links import links_of
+from backward_twice.views import text, trains
 from backward_twice.views.graph.rows import LEGEND
 from backward_twice.views.html.errors import brief_error_html
 from backward_twice.views.html.listing import code_row, listing
@@ -33,6 +36,7 @@ class Combination:
     trial: Trial
     result: Result
     other: str
+    links: list[Link]  # none if it raises
 
 
 class Workbench(Widget):
@@ -40,7 +44,7 @@ class Workbench(Widget):
 
     kind = "workbench"
     title = "Workbench: tick a box to edit the loop"
-    sheets = ("rows", "widget")
+    sheets = ("rows", "widget", "trains")
     has_controls_in_code = True
 
     def __init__(
@@ -94,16 +98,15 @@ class Workbench(Widget):
 
     def _outcome(self, shown: Combination) -> str:
         result = shown.result
-        headline, explanation = outcome.verdict_words(result, REFERENCE, shown.other)
+        headline, explanation = outcome.verdict_words(result, REFERENCE, shown.other, shown.links)
         if result.error and (line := shown.source.line_of(result.error.site)):
             headline = f"Line {line} raises an error."
-        return "\n".join(
-            [
-                outcome.banner(outcome.style_of(result), headline, explanation),
-                brief_error_html(result.error) if result.error else "",
-                outcome.graphs_of(shown.trial, shown.source),
-            ]
-        )
+        banner = outcome.banner(outcome.style_of(result), headline, explanation)
+        graphs = outcome.graphs_of(shown.trial, shown.source)
+        if result.error:
+            return "\n".join([banner, brief_error_html(result.error), graphs])
+        folded = f"<details><summary>The graph of each backward</summary>\n{graphs}\n</details>"
+        return "\n".join([banner, trains.figure(shown.links), folded])
 
     def frame(self, state: State) -> str:
         setting = self._setting(state)
@@ -165,11 +168,15 @@ def workbench(
         if label in others
     }
     functions = {names[each]: run for each, (run, _) in compiled.items()} | {REFERENCE: reference}
-    judged = judge(functions, starting_alike(setup), REFERENCE, meant)
+    setup = starting_alike(setup)
+    judged = judge(functions, setup, REFERENCE, meant)
+    wanted = ledger_of(reference, setup)
     combinations = {}
     for setting, name in names.items():
         run, other = judged[name], meant.get(name, outcome.OTHER)
-        combinations[setting] = Combination(
-            name, compiled[setting][1], run.trial, run.result, other
-        )
+        edited, source = compiled[setting]
+        # A right loop may take another way than the reference, and then no link is a mistake.
+        against = wanted if run.result.verdict in ("wrong", "different") else None
+        links = [] if run.result.error else links_of(ledger_of(edited, setup), against)
+        combinations[setting] = Combination(name, source, run.trial, run.result, other, links)
     return Workbench(code, labels, combinations, reference_is)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from backward_twice.model.graphs import Call, Failure, Graph, Node
@@ -36,6 +36,8 @@ class Trial:
     peaks: tuple[int, ...]  # tensor memory, for each iteration
     allocator_peaks: tuple[int, ...]  # the same from CUDA's allocator, if asked for
     graphs: tuple[tuple[Call, Graph], ...]  # for each backward line, as its second call found it
+    # The reader's names for the trained tensors that the function made, which we only number.
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def peak_bytes(self) -> int:

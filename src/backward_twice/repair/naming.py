@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import cached_property
+from typing import TypeVar
 
 from backward_twice.analysis.source import calls
 from backward_twice.analysis.source.paths import steps_of
@@ -14,6 +15,22 @@ from backward_twice.repair.boundary import leaves_among
 from backward_twice.repair.effects import Link, Loss
 from backward_twice.repair.moves.base import Problem
 
+Key = TypeVar("Key")
+
+
+def paths_to(leaf: str, modules: Container[str | None]) -> list[str]:
+    """The paths of the modules above a leaf, outermost first, and then its own."""
+    steps = steps_of(leaf)
+    above = ("".join(steps[: n + 1]) for n in range(len(steps)))
+    return [*(each for each in above if each in modules and each != "self"), leaf]
+
+
+def covering(leaves: Collection[Key], paths: Mapping[Key, list[str]]) -> list[str]:
+    """The fewest names that cover these leaves and no others."""
+    outside = {path for leaf, own in paths.items() if leaf not in leaves for path in own}
+    inside = ([each for each in paths.get(leaf, ()) if each not in outside] for leaf in leaves)
+    return list(dict.fromkeys(each[0] for each in inside if each))
+
 
 class Names:
     def __init__(self, problem: Problem) -> None:
@@ -21,28 +38,18 @@ class Names:
 
     @cached_property
     def _paths(self) -> dict[int, list[str]]:
-        """For each leaf: the paths of the modules above it, outermost first, and then its own."""
         nodes = (node for loss in self._problem.training.losses for node in loss.graph.nodes)
         known, found = self._problem.lookup.names, {}
         things = (item for scene in self._problem.lookup.scenes for item in scene.things.items())
-        modules = {known.get(key) for key, thing in things if "Module" in thing.classes} - {"self"}
+        modules = {known.get(key) for key, thing in things if "Module" in thing.classes}
         for leaf in leaves_among(nodes) & known.keys():
-            steps = steps_of(known[leaf])
-            above = ("".join(steps[: n + 1]) for n in range(len(steps)))
-            found[leaf] = [*(each for each in above if each in modules), known[leaf]]
+            found[leaf] = paths_to(known[leaf], modules)
         return found
 
     def parts(self, leaves: Collection[int]) -> str:
-        """The fewest names that cover these leaves and no others."""
         is_old = self._problem.boundary.old_leaves.issuperset(leaves)
         unnamed = f"the parameters behind {self._problem.subject}" if is_old else "other parameters"
-        outside = {
-            path for leaf, paths in self._paths.items() if leaf not in leaves for path in paths
-        }
-        covering = (
-            [each for each in self._paths.get(leaf, ()) if each not in outside] for leaf in leaves
-        )
-        return listed(sorted({each[0] for each in covering if each}), 3) or unnamed
+        return listed(sorted(covering(leaves, self._paths)), 3) or unnamed
 
     def loss(self, loss: Loss) -> str:
         names = {each: self._variable_of(each) for each in self._problem.training.losses}

@@ -58,6 +58,7 @@ def judge(
             matches = dict.fromkeys(matches, Match("unknown", 0.0, NOT_REPEATABLE))
         verdict = verdict_of(trial.error, matches, name in other_objective)
         result = Result(verdict, trial.error, matches, trial.peak_bytes, trial.nodes_run, None)
+        result = replace(result, variables=trial.variables | wanted.variables)
         if verdict == "unknown":
             doubt = next(each.detail for each in matches.values() if each.status == "unknown")
             result = replace(result, doubt=doubt)

@@ -21,6 +21,13 @@ from backward_twice.capture.runs.memory import MemoryMeter
 from backward_twice.capture.runs.running import Function, Setup, attempt, bind, build, seeded
 from backward_twice.capture.runs.successors import storage_of
 from backward_twice.capture.runs.updates import UpdateTracker
+from backward_twice.capture.runs.writes import (
+    GET_GRAD,
+    SET_GRAD,
+    STARTS_TRAINING,
+    is_torchs,
+    targets_of,
+)
 from backward_twice.model.graphs import Call, Graph
 from backward_twice.model.journal import Audience
 from backward_twice.model.lines import CallStack
@@ -28,8 +35,6 @@ from backward_twice.model.runs import Trial
 
 MAX_GRAPHS = 3
 _Tensor: Any = torch.Tensor
-_GET_GRAD, _SET_GRAD, _SET_DATA = _Tensor.grad.__get__, _Tensor.grad.__set__, _Tensor.data.__set__
-_STARTS_TRAINING = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__, _Tensor.retain_grad)
 _SHARES_MEMORY = (_Tensor.numpy, _Tensor.__array__)
 
 
@@ -40,6 +45,7 @@ class _Measurer(Recorder):
         self.graphs: dict[CallStack, tuple[Call, Graph]] = {}
         self.nodes_run = self.layers_run = self.calls = self.iteration = 0
         self.hit_limit = self.retains = False
+        self.variables: dict[str, str] = {}
         self.peaks: dict[int, int] = {}
         self.allocator_peaks: dict[int, int] = {}
         self._first_site: CallStack | None = None
@@ -105,7 +111,7 @@ class _UpdateListener(_Measurer):
     def operation(self, func: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
         if self._tracker.is_in_step and not torch.is_grad_enabled():
             return func(*args, **kwargs)
-        targets = _targets(func, args, kwargs)
+        targets = targets_of(func, args, kwargs)
         written = targets and self._aside(self._tracker.written_by, targets)
         result = super().operation(func, args, kwargs)
         for tensor in written or ():
@@ -115,14 +121,14 @@ class _UpdateListener(_Measurer):
 
     def _note_operation(self, func: Any, args: Arguments, result: Any, caller: FrameType) -> None:
         tracker = self._tracker
-        if func == _GET_GRAD:
-            if result is not None and not _is_torchs(caller):
+        if func == GET_GRAD:
+            if result is not None and not is_torchs(caller):
                 tracker.note_grad_read(args[0], result)
-        elif func == _SET_GRAD and args[1] is not None:
+        elif func == SET_GRAD and args[1] is not None:
             tracker.note_grad_set(args[0])
         elif func in _SHARES_MEMORY:
             tracker.hold_shared()
-        elif func in _STARTS_TRAINING and args[0].requires_grad:
+        elif func in STARTS_TRAINING and args[0].requires_grad:
             tracker.adopt(args[0])
         elif isinstance(result, torch.Tensor):
             uses_parameter = any(isinstance(each, torch.nn.Parameter) for each in args)
@@ -187,26 +193,11 @@ class _UpdateListener(_Measurer):
         super().finish()
         self.meter.before_operation = None  # It would keep this run's tensors in a cycle.
         self._aside(self._tracker.finish)
-
-
-def _is_torchs(caller: FrameType) -> bool:
-    """torch reads `.grad` to clear it or to clip it, which is no sign of an update by hand."""
-    while caller.f_code.co_name == "__torch_function__" and caller.f_back:
-        caller = caller.f_back
-    return str(caller.f_globals.get("__name__")).startswith("torch.")
+        self.variables = self._tracker.variables
 
 
 def _is_plain_leaf(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_leaf and storage_of(value) is not None
-
-
-def _targets(func: Any, args: Arguments, kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors that an operation writes to."""
-    name = getattr(func, "__name__", "")
-    is_in_place = name.endswith("_") and not name.endswith(("__", "requires_grad_", "detach_"))
-    if is_in_place or name in ("__setitem__", "__iadd__", "__isub__") or func == _SET_DATA:
-        return list(tensors_in(args[:1]))
-    return list(tensors_in([kwargs["out"]])) if "out" in kwargs else []
 
 
 def _restart_allocator() -> int:
@@ -258,4 +249,5 @@ def _run(
         peaks=tuple(observer.peaks.values()),
         allocator_peaks=tuple(observer.allocator_peaks.values()),
         graphs=tuple(observer.graphs.values()),
+        variables=observer.variables,
     )

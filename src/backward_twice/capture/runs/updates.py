@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,10 +18,15 @@ from typing import Any
 import torch
 
 from backward_twice.capture import torch_internals
+from backward_twice.capture.frames.call_stacks import frames_from
+from backward_twice.capture.frames.names import tensors_in_reach
 from backward_twice.capture.recording.recorder import parameters_of
 from backward_twice.capture.runs.setup_leaves import handed_over, named_leaves
 from backward_twice.capture.runs.successors import Successors, storage_of
+from backward_twice.capture.runs.writes import overlap
 from backward_twice.model.journal import Array, Audience, Precision, Reading, are_equal
+
+MAX_SEARCHES = 8  # for the variables that hold tensors which the function has made
 
 
 @dataclass(eq=False)
@@ -43,6 +49,7 @@ class _Track:
 class UpdateTracker:
     def __init__(self, things: Mapping[str, Any], audience: Audience) -> None:
         self.coarsest = 0.0
+        self.variables: dict[str, str] = {}
         self._things, self._audience = things, audience
         self._tracks: dict[int, _Track] = {}
         self._by_storage: dict[int, dict[_Track, None]] = {}
@@ -184,7 +191,7 @@ class UpdateTracker:
             tensor
             for target in targets
             for track in self._by_storage.get(id(storage_of(target)), ())
-            if (tensor := track.reference()) is not None and _overlap(tensor, target)
+            if (tensor := track.reference()) is not None and overlap(tensor, target)
         ]
 
     def note_written(self, tensor: torch.Tensor) -> None:
@@ -293,6 +300,9 @@ class UpdateTracker:
         name = self._likely_name(track)
         if track.name is None and _is_readable(tensor):
             self._audience.hear_start(name, track.seen or self._read(tensor, tensor))
+        if track.name is None and len(self.variables) < MAX_SEARCHES:
+            found = tensors_in_reach(frames_from(sys._getframe()))
+            self.variables[name] = next((path for path, each in found if each is tensor), name)
         self._names.add(name)
         track.name, track.kept = name, tensor
         return name
@@ -360,11 +370,3 @@ def _held_by(optimizer: torch.optim.Optimizer) -> Iterator[torch.Tensor]:
     return (
         each for each in parameters_of(optimizer) if each.is_floating_point() or each.is_complex()
     )
-
-
-def _overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Parameters can be slices of one buffer, as those of `nn.LSTM` are on a GPU."""
-    if storage_of(one) is not storage_of(other):
-        return False
-    first, second = sorted((one, other), key=torch.Tensor.data_ptr)
-    return second.data_ptr() < first.data_ptr() + first.nbytes

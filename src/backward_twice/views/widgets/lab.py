@@ -117,7 +117,14 @@ def _parameters(result: Result) -> str:
         )
         mark = outcome.badge(style, "not used" if match.is_stray else match.status)
         rows.append(
-            ("", [f"<code>{text.escape(name)}</code>", mark, outcome.describe_match(match)])
+            (
+                "",
+                [
+                    f"<code>{text.escape(result.variable(name))}</code>",
+                    mark,
+                    outcome.describe_match(match),
+                ],
+            )
         )
     head = ["Parameter", "Gradient", "Against the reference"]
     return (

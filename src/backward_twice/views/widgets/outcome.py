@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from backward_twice.analysis.carriers import split_failure
-from backward_twice.analysis.gradients import Match
+from backward_twice.analysis.gradients import NOT_TRAINED, ONLY_ZEROS, Match
 from backward_twice.analysis.verdicts import Result, Waste
 from backward_twice.model.graphs import Failure
 from backward_twice.model.lines import Source
 from backward_twice.model.runs import Trial
-from backward_twice.views import text
+from backward_twice.model.training import Link
+from backward_twice.views import text, trains
 from backward_twice.views.graph import figures
 from backward_twice.views.graph.cards import Moment
 from backward_twice.views.graph.rows import RowGraph
@@ -43,7 +45,9 @@ def banner(style: str, headline: str, explanation: str) -> str:
     return f'<p class="bt-status bt-verdict bt-{style}">{words}</p>'
 
 
-def verdict_words(result: Result, reference: str, other: str = OTHER) -> tuple[str, str]:
+def verdict_words(
+    result: Result, reference: str, other: str = OTHER, links: Sequence[Link] = ()
+) -> tuple[str, str]:
     """A headline, and the sentences that explain it. `reference` names it in a sentence."""
     if result.error:
         return "It raises an error.", ""
@@ -54,9 +58,10 @@ def verdict_words(result: Result, reference: str, other: str = OTHER) -> tuple[s
         if result.waste:
             return "Right, but wasteful.", f"{compared} {describe_waste(result, result.waste)}"
         return "Right.", compared
+    reason = trains.first_change(links, reference) or _measured_difference(result, reference)
     if result.verdict == "different":
-        return f"It runs, and computes {other}.", _first_miss(result, reference)
-    return "It runs, and is wrong.", _first_miss(result, reference)
+        return f"It runs, and computes {other}.", reason
+    return "It runs, and is wrong.", reason
 
 
 def _what_was_compared(result: Result, reference: str) -> str:
@@ -80,13 +85,16 @@ def describe_waste(result: Result, waste: Waste) -> str:
     return f"{who} runs {waste.spent:,} {waste.kind}, and {rival} needs only {waste.needed:,}."
 
 
-def _first_miss(result: Result, reference: str) -> str:
-    matches = {name: each for name, each in result.matches.items() if not each.is_stray}
-    if missing := [f"`{name}`" for name, each in matches.items() if each.status == "missing"]:
-        return f"No gradient reaches {text.listing(missing, 2)}, which {reference} trains."
-    misses = [item for item in matches.items() if item[1].status == "different"]
-    name, match = min(misses, key=lambda item: item[1].first_step)
-    return f"`{name}` differs from {reference}: {describe_match(match)}."
+def _measured_difference(result: Result, reference: str) -> str:
+    """What the comparison of the updates shows. It does not know how a gradient got lost."""
+    matches = [(f"`{result.variable(n)}`", m) for n, m in result.matches.items() if not m.is_stray]
+    if missing := [name for name, each in matches if each.detail == NOT_TRAINED]:
+        return f"It does not train {text.listing(missing, 2)}, which {reference} trains."
+    if zero := [name for name, each in matches if each.detail == ONLY_ZEROS]:
+        return f"The gradient of {text.listing(zero, 2)} is zero, but not in {reference}."
+    misses = [item for item in matches if item[1].status == "different"]
+    name, match = min(misses, key=lambda item: (not item[1].updates, item[1].first_step))
+    return f"{name} differs from {reference}: {describe_match(match)}."
 
 
 def describe_match(match: Match) -> str:
