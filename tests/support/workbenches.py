@@ -67,5 +67,5 @@ def check_every_combination(bench, function, setup, reference):
         )
         assert shown in (("same", "wasteful") if is_right else ("wrong", "different")), state
         moved = {name for name, a, b in zip(owners, got, start, strict=True) if not a.equal(b)}
-        assert moved == drawn_as_trained(frame) & set(owners), state
+        assert moved - {None} == drawn_as_trained(frame) & set(owners), state
     return seen

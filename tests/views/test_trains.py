@@ -86,6 +86,16 @@ def test_a_state_of_zeros_gives_a_gradient_of_zero():
     }
 
 
+def test_a_part_of_a_model_is_named_as_a_whole():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    with bt.trains() as table:
+        model[1](model[0](torch.ones(2)).detach()).sum().backward()
+    assert links(table) == {
+        ("the loss", "model[1]"): UNUSED,
+        ("no loss", "model[0]"): "no gradient",
+    }
+
+
 def test_the_terms_of_a_sum_are_told_apart():
     encoder, head, optimizer, x = two_layers()
     with bt.trains() as table:

@@ -64,7 +64,7 @@ class Bookkeeper(Recorder):
         self._parts = Parts(given or {})
         self._losses: dict[object, _Loss] = {}
         self._loss = _Loss()  # of the latest call
-        self._expected: list[Route] = []
+        self._expected: set[Route] = set()  # those on which the running call has yet to arrive
         self._asked: list[Part | None] = []  # by a running `autograd.grad`
         self._in_step: dict[int, list[Route]] = {}  # for each optimizer that is stepping
         self._in_hand: dict[int, dict[Part, None]] = {}  # by storage
@@ -107,9 +107,9 @@ class Bookkeeper(Recorder):
         call, is_sampled = current.call, False
         if not call.nested:
             made_at = tuple(stamp_of(node).site for node, _ in current.roots[:1])
-            self._loss = self._losses.setdefault((call.site, made_at), _Loss())
+            self._loss = self._losses.setdefault((call.site, call.kind, made_at), _Loss())
             turn = self._loss.calls = self._loss.calls + 1
-            is_sampled, self._expected = turn <= FIRST_TURNS or turn.bit_count() == 1, []
+            is_sampled, self._expected = turn <= FIRST_TURNS or turn.bit_count() == 1, set()
         ends = [] if call.kind == "grad" else self._ends(current)
         tensors = list(tensors_in(inputs)) or [tensor for tensor, _ in ends]
         if call.kind == "backward":
@@ -120,7 +120,7 @@ class Bookkeeper(Recorder):
         self._parts.look_for(wanted, frame)
         for tensor, node in ends:
             if (part := self._parts.get(tensor)) and (not inputs or id(tensor) in call.inputs):
-                self._expected.append(route := self._loss.route_to(part))
+                self._expected.add(route := self._loss.route_to(part))
                 output = 0 if is_leaf(node) else tensor.output_nr
                 current.hooks.append(self._hook(node, self._arrive, part, route, output))
         if call.kind == "grad" and not call.nested:
@@ -152,6 +152,7 @@ class Bookkeeper(Recorder):
             current.hooks.append(self._hook(node, _note_if_silent, silent, stamp_of(node).id))
 
     def _arrive(self, part: Part, route: Route, output: int, gradients: Any) -> None:
+        self._expected.discard(route)
         if gradients[output] is not None:
             if part.in_grad - {route}:
                 _drop_cleared(part)

@@ -31,10 +31,10 @@ class Route:
 
     @property
     def delivery(self) -> Delivery | None:
-        if not self.has_arrived:
-            return Delivery("failed") if self.has_failed else None
+        if not self.is_nonzero and self.has_failed:
+            return Delivery("failed")
         if not self.is_nonzero:
-            return Delivery("zero")
+            return Delivery("zero") if self.has_arrived else None
         if self.users:
             return Delivery("trains", tuple(self.users))
         return Delivery("read" if self.was_read else "unused")
@@ -92,6 +92,7 @@ class Parts:
         prefixes = {path[: n + 1] for path in own for n, char in enumerate(path) if char in ".["}
         models = tuple(each for each in prefixes if each[:-1] in modules)
         self.modules.update(each[:-1] for each in models)
+        self.modules.update(each for each in modules if each.startswith(models))
         others = [
             each
             for path, each in named
