@@ -5,7 +5,7 @@
 #       and its fixes, from "can't optimize a non-leaf Tensor" to CUDA out of memory and mixed
 #       precision.
 #     minutes: 25
-#     rule: The error and its fixes are the same on a GPU. Move a tensor and change its type
+#     rule: The error and its causes are the same on a GPU. Move a tensor and change its type
 #       first, and call `requires_grad_()` last.
 #     objectives:
 #     - Make a leaf that is still a leaf on a GPU.
@@ -24,7 +24,8 @@
 # # The same code on a GPU
 #
 # "Trying to backward through the graph a second time" has the same causes on a GPU as on a CPU, and
-# [the same fixes](../book/index.md#which-of-these-is-your-loop). But three things can surprise you
+# [the same fixes](../book/index.md#which-of-these-is-your-loop), except that
+# [cuDNN's RNNs have no double backward](#the-error-is-the-same). Three more things can surprise you
 # when you apply a fix there:
 #
 # - `.grad` is `None`, or you get "can't optimize a non-leaf Tensor". See
@@ -40,6 +41,7 @@
 # %% tags=["setup"]
 import sys
 import time
+import traceback
 import weakref
 
 import torch
@@ -75,7 +77,10 @@ with bt.expect_error("second time"):
 
 # %% [markdown]
 # **Measured separately, on an H200 GPU.** Broken loops like those of chapters 3 to 7 raised the same
-# error as on a CPU.
+# error as on a CPU. One fix has a limit there. `create_graph=True` needs a *double backward*, which is
+# a backward through a gradient, and the RNNs of NVIDIA's cuDNN library have none. `nn.GRU` refused
+# it. `nn.LSTM` and `nn.RNN` use cuDNN too. For a gradient penalty through such a layer, write a loop
+# over a cell, such as `nn.GRUCell`.
 #
 # ## A tensor that is moved is not a leaf
 #
@@ -401,7 +406,7 @@ lessons.gpu_record()
 # %% [markdown]
 # ## Key points
 #
-# - The error, its causes and its fixes are the same on a GPU.
+# - The error, its causes and its fixes are the same on a GPU, but cuDNN's RNNs have no double backward.
 # - A tensor that is moved is not a leaf. Move it first, and call `requires_grad_()` last.
 # - `empty_cache()` cannot free the saved tensors of a retained graph.
 # - In mixed precision, let gradients add up in a float32 leaf.
@@ -465,7 +470,13 @@ lessons.check("11-which-are-leaves", answer)
 # import traceback
 #
 # traceback.clear_frames(sys.last_traceback)
+# for frame, _ in traceback.walk_tb(sys.last_traceback):
+#     frame.f_locals
 # ```
+#
+# The loop seems to do nothing, but Python 3.11 and 3.12 need it. When the notebook prints an error,
+# it reads `f_locals`, and that makes a copy of each function's variables. Reading it again empties
+# the copy.
 #
 # Here a function makes a large tensor, and then runs out of memory. The output shows what happens
 # to the memory of that tensor.
@@ -484,6 +495,8 @@ try:
     run_out_of_memory(references)
 except RuntimeError as error:
     message, sys.last_traceback = str(error), error.__traceback__
+for frame, _ in traceback.walk_tb(sys.last_traceback):
+    frame.f_locals  # A notebook reads this when it prints the error.
 
 show("the error", references[0])
 exec("{{clear-frames}}")

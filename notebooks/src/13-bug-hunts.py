@@ -3,7 +3,7 @@
 #   chapter:
 #     description: Five broken PyTorch training loops for you to repair. Practise finding the cause of
 #       "Trying to backward through the graph a second time", and of wrong gradients with no error.
-#     minutes: 50
+#     minutes: 70
 #     rule: A loop is repaired when its gradients match a reference, not when the error goes away.
 #     objectives:
 #     - Find the cause of the error in a loop that you have not seen before.
@@ -21,7 +21,8 @@
 #
 # Here are five broken training loops for you to repair, from easier to harder. As with your own code,
 # nobody tells you the cause. You only get a description of what each loop should do. Some raise an
-# error, and some run with the wrong gradients.
+# error, and some run with the wrong gradients. After them comes [a whole project](#a-whole-project),
+# with several files.
 #
 # To work on them, you need the notebook, which the website links at the top of this page. Edit a loop, and run its
 # cell. Do not change the function's arguments, the order of the batches, or the numbers in the code.
@@ -421,6 +422,82 @@ lessons.check("13-hunt-5", train)
 # from the second step on, because at the first step the weights still equal `start`, so the penalty's
 # true gradient is zero too. See also
 # [A term that trains nothing](12-diagnose-your-code.ipynb#a-term-that-trains-nothing).
+
+# %% [markdown]
+# ## A whole project
+
+# %% [markdown] tags=["exercise"]
+# ### 6. The river
+#
+# A colleague gives you a project that predicts tomorrow's water level at four gauges along a river.
+# It does not run. Repair it, so that it trains as your colleague describes:
+#
+# - Every parameter of the model trains, with one step for each batch.
+# - The loss has two terms. One is the squared error at each gauge, multiplied by that gauge's
+#   *emphasis*. The other is a penalty for large predicted changes.
+# - In the first epoch, every emphasis is 1. After that, it is the gauge's mean error in the epoch
+#   before, divided by the mean of all gauges. It is a fixed number for the whole epoch.
+#
+# The cell below can write the files into the folder `river`. It never replaces a file that is already
+# there. Open them in an editor, or in the file browser of JupyterLab or Colab.
+#
+# | File | Holds |
+# |---|---|
+# | `train.py` | The command-line options |
+# | `trainer.py` | The training loop, the validation and the checkpoints |
+# | `model.py` | The model |
+# | `data.py` | The data |
+#
+# In that folder, run `python train.py`. From a cell, that is `!cd river && python train.py`. You may
+# also run `python -m backward_twice fix train.py`, which
+# [tries some fixes for you](12-diagnose-your-code.ipynb#let-it-try-the-fixes). Compare what it says
+# with the description.
+#
+# Save your edits, and run the check. It trains a copy of your project on the CPU, and compares the
+# gradients of every step with a reference. It does not touch your checkpoints. Keep the options, the
+# data, the names of the parameters and the numbers in the code as they are.
+
+# %% tags=["starter"]
+# To get the files, remove the "# " from the next line.
+# lessons.write_project("river")
+
+lessons.check("13-river", "river")
+
+# %% [markdown] tags=["hint"]
+# The traceback does not show the line that you must change. Note the batch and the epoch that fail,
+# and ask which tensor in that loss is older than the batch. Should a gradient pass through it? If the
+# error comes back after an edit, look at whether it still comes at the same moment.
+
+# %% tags=["solution"]
+# Make these two edits in your own files. This cell only checks them in a copy.
+edits = {
+    "model.py": """
+-    @cached_property
++    @property
+     def influence(self):
+""",
+    "trainer.py": """
+             self.optimizer.step()
+-            meter.add(errors)
++            meter.add(errors.detach())
+""",
+}
+
+lessons.check("13-river", lessons.project_files(edits))
+
+# %% [markdown] tags=["solution"]
+# There were two bugs with the same message, and they need opposite fixes.
+#
+# The first came in the second batch. `cached_property` computed `influence` from `links` only once,
+# so every batch used the same graph. `links` must train, so compute `influence` each time. If you
+# detach it, `links` gets no gradient. See also [Caches](08-graphs-that-hide.ipynb#caches).
+#
+# The second came in the first batch of the second epoch, which the program had never reached before.
+# The meter added up `errors` together with their graphs, and `emphasis` was computed from that sum. So
+# the new loss led into every batch of the epoch before. An emphasis is only a number, so detach
+# `errors` where the meter gets them. Detaching `emphasis` also gives the right gradients, but the meter
+# then still holds the graphs of a whole epoch. See also
+# [Logging with the graph](08-graphs-that-hide.ipynb#logging-with-the-graph).
 
 # %% [markdown]
 # ## Key points

@@ -31,6 +31,56 @@ def lstm_without_last_window(lstm, head, optimizer, windows):
     lstm_loop(lstm, head, optimizer, windows[:-1])
 
 
+def lstm_never_cleared(lstm, head, optimizer, windows):
+    state = None
+    for features, target in windows:
+        outputs, state = lstm(features, state)
+        F.mse_loss(head(outputs), target).backward()
+        optimizer.step()
+        state = detached(state)
+
+
+def lstm_cleared_too_late(lstm, head, optimizer, windows):
+    state = None
+    for features, target in windows:
+        outputs, state = lstm(features, state)
+        F.mse_loss(head(outputs), target).backward()
+        optimizer.zero_grad()
+        optimizer.step()
+        state = detached(state)
+
+
+def lstm_without_a_step(lstm, head, optimizer, windows):
+    for features, target in windows:
+        optimizer.zero_grad()
+        F.mse_loss(head(lstm(features)[0]), target).backward()
+
+
+def carrying(carry, **options):
+    return partial(lstm_loop, carry=lambda state: carry(*state), **options)
+
+
+# What the refusal must say, and the mistake that it must say it for.
+LSTM_MISTAKES = {
+    "freed. `state[1]` leads": carrying(lambda h, c: (h.detach(), c)),
+    "freed. `state[0]` leads": carrying(lambda h, c: (h, c.detach())),
+    "freed. `state[0]` and `state[1]` lead": carrying(lambda h, c: (h, c)),
+    "If you retain": carrying(lambda h, c: (h, c), retain=True),
+    "can do without": partial(lstm_loop, retain=True),
+    "forgets the windows": carrying(lambda h, c: None),
+    "`c` starts from zeros": carrying(lambda h, c: (h.detach(), torch.zeros_like(c))),
+    "`h` starts from zeros": carrying(lambda h, c: (torch.zeros_like(h), c.detach())),
+    "changed places": carrying(lambda h, c: detached((c, h))),
+    "`c` is lost": carrying(lambda h, c: detached((h, h))),
+    "`h` is lost": carrying(lambda h, c: detached((c, c))),
+    "Clear them": lstm_never_cleared,
+    "every step finds none": lstm_cleared_too_late,
+    "2 optimizer steps, not 3": lstm_without_last_window,
+    "never calls the optimizer": lstm_without_a_step,
+    "Something is detached": lstm_outputs_detached,
+}
+
+
 def budget_loop(cell, optimizer, windows, cut_each=False, retain=False, first_loss=0):
     state = None
     for window in windows:

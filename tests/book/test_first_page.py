@@ -1,6 +1,7 @@
 """Applies each diff of the first page to its program, and judges the result by a reference."""
 
 import inspect
+import re
 import textwrap
 
 import pytest
@@ -8,12 +9,31 @@ import torch
 from nbformat import v4
 
 from tests.book import first_page_references as references
+from tests.support import kernels
 from tests.support.running import run_notebook
 from tests.support.workbenches import check_every_combination
 from tools.book import advice, first_page
 
 NAMES = sorted(path.stem for path in first_page.PROGRAMS.glob("*.py"))
-WAYS_TO_FIND_IT = {"print-grad-fn", "anomaly-mode", "fix"}
+WAYS_TO_FIND_IT = {"print-graphs", "print-grad-fn", "anomaly-mode", "fix"}
+# The first line of each loop's body, and what a reader would print there. The last has the old graph.
+READS = {
+    "closure": ("optimizer.zero_grad()", "target=target, output=output"),
+    "derived": ("loss = ", "x=x, scale=scale"),
+    "encoder": ("loss = ", "query=query, encoding=encoding"),
+    "features": ("loss = ", "target=target, batch=batch"),
+    "first": ("state = cell", "x=x, state=state"),
+    "jacobian": ("(row,) = ", "x=x, output=output"),
+    "lstm_state": ("output, state = ", "x=x, state=state"),
+    "optimized_input": ("latent.retain_grad()", "goal=goal, latent=latent"),
+    "reset_state": ("for x in sequence:", "sequence=sequence, state=model.state"),
+    "rnn_state": ("output, state = ", "x=x, state=state"),
+    "running_total": ("for x in episode:", "episode=episode, losses=losses"),
+    "stored_value": ("loss = ", "x=x, average=model.average"),
+}
+FAIL_IN_THE_FIRST_ITERATION = {"gan", "penalty", "two_losses"}
+# Known faults of `bt.fix`. Here it empties the list before the line that prints its last entry.
+FIRST_ANSWER_FAILS = {"running_total": "list index out of range"}
 
 
 def seeded_run(source):
@@ -90,10 +110,42 @@ def test_the_workbench_shows_the_first_program_and_what_it_really_does():
 
 def test_printing_grad_fn_points_to_the_state(capsys):
     with pytest.raises(RuntimeError, match="a second time"):
-        first_page.run(first_page.edited("first", "print-grad-fn"))
+        first_page.run(first_page.printing_graphs())
     first, second = capsys.readouterr().out.splitlines()
-    assert first == "x: None  state: None"
-    assert second.startswith("x: None  state: <TanhBackward")
+    assert first.split() == ["x", "None", "state", "None"]
+    assert second.startswith("x None   state <TanhBackward")
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - FAIL_IN_THE_FIRST_ITERATION))
+def test_printing_grad_fn_points_to_the_old_tensor_of_each_program(name, capsys):
+    line, arguments = READS[name]
+    call = rf"\1print_graphs({arguments})\n\g<0>"
+    source = re.sub(rf"(?m)^( +){re.escape(line)}", call, first_page.program(name))
+    with pytest.raises(RuntimeError, match="a second time"):
+        first_page.run(first_page.pasted("print-graphs", source))
+    data, old = capsys.readouterr().out.splitlines()[-1].strip().split("   ")
+    assert data.endswith(" None")
+    assert "Backward" in old and "None" not in old
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_anomaly_mode_points_to_a_line_of_each_program(name):
+    line = first_page.end_of_anomaly_warning(name).splitlines()[-2].strip()
+    assert line in first_page.program(name) and "backward()" not in line
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_the_library_repairs_each_program_in_a_notebook(tmp_path):
+    with kernels.started(tmp_path) as kernel:
+        for name in NAMES:
+            cells = [first_page.program(name)]
+            kernel.crash(cells, has_extension=False)
+            asked = kernel.run(first_page.blocks()["fix"])
+            assert not asked.error and " again" in asked.text, (name, asked)
+            kernel.crash(cells, has_extension=False)
+            ran = kernel.run(kernel.choose())
+            assert ran.error == FIRST_ANSWER_FAILS.get(name, ""), (name, ran)
 
 
 def test_anomaly_mode_points_to_the_line_that_made_the_state():

@@ -7,6 +7,7 @@ import pytest
 from backward_twice import lessons
 from backward_twice.lessons.exercises import all_exercises
 from backward_twice.lessons.exercises.kinds import Repair
+from tests.attempts.chapter_03 import LSTM_MISTAKES, carrying
 from tools.book.chapters import all_chapters, tags_of
 
 CHEATS = ("retain_graph", "detach everything", "drop a loss")
@@ -75,6 +76,22 @@ def test_each_cheat_is_refused_with_a_reason(name):
         feedback = lessons.check(name, cheat)
         assert not feedback.passed, label
         assert re.search("gradient|freed|in place|no graph", feedback.reason), feedback.reason
+
+
+@pytest.mark.parametrize("words", LSTM_MISTAKES)
+def test_a_refusal_points_to_the_mistake_that_was_made_and_to_no_other(words):
+    feedback = lessons.check("03-lstm-state", LSTM_MISTAKES[words])
+    assert not feedback.passed
+    assert [each for each in LSTM_MISTAKES if each in feedback.reason] == [words], feedback.reason
+
+
+def test_a_hunt_does_not_name_the_tensor_to_hunt_for():
+    assert run_cell("13-hunt-1", "starter").reason.endswith("has freed.")
+
+
+def test_no_mistake_is_named_if_the_runs_prove_none():
+    halved = carrying(lambda h, c: (h.detach() / 2, c.detach() / 2))
+    assert lessons.check("03-lstm-state", halved).reason.endswith("from step 2.")
 
 
 @pytest.mark.parametrize("attempt", [None, "text", 3, [[]], lambda wrong_name: None])

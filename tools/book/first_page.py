@@ -34,6 +34,16 @@ def edited(name: str, diff: str | None = None) -> str:
     return apply_diff(program(name), blocks()[diff or name])
 
 
+def pasted(block: str, source: str) -> str:
+    """A program with one of the page's blocks of Python below its imports."""
+    imports, _, rest = source.partition("\n\n")
+    return f"{imports}\n\n{blocks()[block]}{rest}"
+
+
+def printing_graphs() -> str:
+    return pasted("print-graphs", edited("first", "print-grad-fn"))
+
+
 def folded_program(name: str) -> str:
     """Markdown for a repaired program, with the lines that the fix wrote marked."""
     old, new = program(name).splitlines(), edited(name).splitlines()
@@ -52,9 +62,9 @@ def run(source: str) -> dict[str, Any]:
     return names
 
 
-def end_of_anomaly_warning() -> str:
-    """What anomaly mode adds to the first program's error, without the frames above the program."""
-    source = edited("first", "anomaly-mode")
+def end_of_anomaly_warning(name: str = "first") -> str:
+    """What anomaly mode adds to a program's error, without the frames above the program."""
+    source = pasted("anomaly-mode", program(name))
     # Leaving the block switches the mode off again.
     with warnings.catch_warnings(record=True) as seen, torch.autograd.set_detect_anomaly(False):
         warnings.simplefilter("always")
@@ -64,7 +74,7 @@ def end_of_anomaly_warning() -> str:
             first, *frames = str(seen[0].message).split("\n")
             at = next(n for n, line in enumerate(frames) if 'File "train.py"' in line)
             return "\n".join([first, "  ...", *frames[at : at + 2], "  ..."])
-    raise AssertionError("The first program now runs.")
+    raise AssertionError(f"The program {name} now runs.")
 
 
 def show_error(source: str, brief: bool = False) -> None:

@@ -1,6 +1,7 @@
 """What only the chapters need: their pictures, questions, memory tools and exercise checks."""
 
 from backward_twice.lessons.exercises import check
+from backward_twice.lessons.exercises.project import project_files, write_project
 from backward_twice.lessons.memory import explore_memory, under_cap
 from backward_twice.lessons.patching import patched
 from backward_twice.lessons.pictures import show_dot, three_states
@@ -21,6 +22,7 @@ __all__ = [
     "patched",
     "plot",
     "predict",
+    "project_files",
     "rerun",
     "session",
     "show_dot",
@@ -29,4 +31,5 @@ __all__ = [
     "three_states",
     "under_cap",
     "workbench",
+    "write_project",
 ]

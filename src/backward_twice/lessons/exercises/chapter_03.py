@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,6 +41,38 @@ def _lstm_reference(
         with torch.no_grad():
             _, state = lstm(features, state)
         optimizer.step()
+
+
+def _lstm_passing(
+    carry: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    lstm: nn.LSTM,
+    head: nn.Linear,
+    optimizer: torch.optim.Optimizer,
+    windows: Pairs,
+) -> None:
+    state = None
+    for features, target in windows:
+        optimizer.zero_grad()
+        outputs, (hidden, cell) = lstm(features, state)
+        F.mse_loss(head(outputs), target).backward()
+        optimizer.step()
+        state = carry(hidden.detach(), cell.detach())
+
+
+_WRONG_STATES: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
+    "Each window starts from zeros, so the LSTM forgets the windows before it.": (
+        lambda h, c: (0 * h, 0 * c)
+    ),
+    "The hidden state `h` goes on, but the cell state `c` starts from zeros in each window.": (
+        lambda h, c: (h, 0 * c)
+    ),
+    "The cell state `c` goes on, but the hidden state `h` starts from zeros in each window.": (
+        lambda h, c: (0 * h, c)
+    ),
+    "The two parts of the state have changed places. Their order is `(h, c)`.": lambda h, c: (c, h),
+    "The hidden state `h` is passed on twice, and the cell state `c` is lost.": lambda h, c: (h, h),
+    "The cell state `c` is passed on twice, and the hidden state `h` is lost.": lambda h, c: (c, c),
+}
 
 
 def _budget_setup() -> dict[str, Any]:
@@ -117,7 +150,12 @@ def _lines_that_cut() -> set[str]:
 
 
 EXERCISES: dict[str, Exercise] = {
-    "03-lstm-state": Repair(_lstm_setup, _lstm_reference),
+    "03-lstm-state": Repair(
+        _lstm_setup,
+        _lstm_reference,
+        mistakes={reason: partial(_lstm_passing, carry) for reason, carry in _WRONG_STATES.items()},
+        names_carriers=True,
+    ),
     "03-which-lines-cut": Prediction(
         _lines_that_cut,
         {

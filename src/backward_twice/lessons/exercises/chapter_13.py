@@ -12,6 +12,7 @@ from torch.optim import SGD, Optimizer
 
 from backward_twice.adapters.api.devices import device
 from backward_twice.lessons.exercises.kinds import Exercise, Repair
+from backward_twice.lessons.exercises.river_check import River
 
 Batches = list[tuple[Tensor, ...]]
 ROWS = 8
@@ -148,4 +149,5 @@ EXERCISES: dict[str, Exercise] = {
     "13-hunt-3": Repair(_maze, _fit_values),
     "13-hunt-4": Repair(_forgery, _forge_and_judge),
     "13-hunt-5": Repair(_birdsong, _match_clips),
+    "13-river": River(),
 }

@@ -14,7 +14,10 @@ from backward_twice.adapters.api.latest import remember
 from backward_twice.analysis.gradients import Match
 from backward_twice.capture.recording.watcher import Watcher
 from backward_twice.capture.runs.running import Function, Setup, bind, build, seeded
+from backward_twice.lessons.exercises.mistakes import find_mistake
+from backward_twice.model.evidence import Evidence
 from backward_twice.model.runs import Raised, Trial
+from backward_twice.repair.diagnosis import diagnose
 from backward_twice.views import text
 from backward_twice.views.display import Shown
 from backward_twice.views.widgets.outcome import describe_match
@@ -44,13 +47,20 @@ class Exercise(Protocol):
 
 @dataclass(frozen=True)
 class Repair:
-    """Repair a loop, so that its gradients are those of `reference`, within optional budgets."""
+    """Repair a loop, so that its gradients are those of `reference`, within optional budgets.
+
+    `mistakes` has a sentence for each likely mistake, and a loop that makes it. An attempt gets
+    that sentence if it has that loop's gradients. With `names_carriers`, an error comes with the
+    tensors that lead into the old graph. Leave that off where finding them is the exercise.
+    """
 
     setup: Setup
     reference: Function
     allows_retaining: bool = False
     max_mib: float | None = None
     max_nodes: int | None = None
+    mistakes: Mapping[str, Function] = field(default_factory=dict)
+    names_carriers: bool = False
 
     def check(self, attempt: Any) -> Feedback:
         try:
@@ -62,12 +72,17 @@ class Repair:
         judged = judge({reference: self.reference, "attempt": attempt}, self.setup, reference)
         trial, result = judged["attempt"].trial, judged["attempt"].result
         if trial.error:
-            self._keep_for_explain(attempt)
-            return Feedback(False, _about_error(trial.error))
+            evidence = self._keep_for_explain(attempt)
+            carriers = _about_carriers(evidence) if self.names_carriers else ""
+            return Feedback(False, f"{_about_error(trial.error)} {carriers}".rstrip())
         if result.verdict == "unknown":
             return Feedback(False, f"It runs, but it cannot be checked: {result.doubt}.")
-        problem = _about_gradients(result.matches)
-        if problem := problem or self._about_costs(trial):
+        if problem := _about_gradients(result.matches):
+            mistake = find_mistake(attempt, self.setup, self.reference, self.mistakes)
+            if not mistake and "missing" in result.gradients.values():
+                mistake = "Something is detached that should train, or a loss is left out."
+            return Feedback(False, f"{problem} {mistake}".rstrip())
+        if problem := self._about_costs(trial):
             return Feedback(False, problem)
         return Feedback(
             True,
@@ -75,13 +90,16 @@ class Repair:
             f"and tensor memory peaked at {text.size(trial.peak_bytes)}.",
         )
 
-    def _keep_for_explain(self, attempt: Function) -> None:
+    def _keep_for_explain(self, attempt: Function) -> Evidence | None:
         """The error never reaches the notebook, so it is made once more, under a recording."""
         with seeded(), contextlib.redirect_stdout(io.StringIO()), Watcher() as watcher:
             try:
                 bind(attempt, build(self.setup))()
             except Exception as error:
-                remember(evidence_of(error, watcher))
+                evidence = evidence_of(error, watcher)
+                remember(evidence)
+                return evidence
+        return None
 
     def _about_costs(self, trial: Trial) -> str:
         right = "The gradients are right, but"
@@ -98,25 +116,40 @@ class Repair:
 def _about_error(error: Raised) -> str:
     place = error.site.place
     where = f"Line {place.line}, `{place.source.strip()}`," if place else "Your function"
-    if "second time" in error.message:
+    return about_message(where, str(error))
+
+
+def about_message(where: str, message: str) -> str:
+    if "second time" in message:
         return f"{where} reaches saved tensors that an earlier backward has freed."
-    if "modified by an inplace operation" in error.message:
+    if "modified by an inplace operation" in message:
         return (
             f"{where} needs a saved tensor that has since been changed in place. If you retain a "
             "graph across an optimizer step, that step is the change."
         )
-    if "does not require grad" in error.message:
+    if "does not require grad" in message:
         return f"{where} starts from a tensor with no graph: too much is detached."
-    return f"{where} raises {error}"
+    return f"{where} raises {message}"
+
+
+def _about_carriers(evidence: Evidence | None) -> str:
+    """Names the tensors that lead into the old graph, and leaves the fix to the learner."""
+    try:
+        findings = diagnose(evidence) if evidence else []
+    except Exception:  # A check never raises, and it has the error to report.
+        return ""
+    for finding in findings[:1]:
+        if finding.is_certain and finding.carried_by:
+            names = text.listing(f"`{each}`" for each in finding.carried_by)
+            verb = "lead" if finding.carried_by[1:] else "leads"
+            return f"{names} {verb} into the old graph."
+    return ""
 
 
 def _about_gradients(matches: Mapping[str, Match]) -> str:
     missing = [f"`{name}`" for name, match in matches.items() if match.status == "missing"]
     if missing:
-        return (
-            f"It runs, but no gradient reaches {text.listing(missing)}. "
-            "Something is detached that should train, or a loss is left out."
-        )
+        return f"It runs, but no gradient reaches {text.listing(missing)}."
     for name, match in sorted(matches.items(), key=lambda item: item[1].first_step):
         if match.status == "different":
             return f"It runs, but the gradient of `{name}` is not the reference's: {describe_match(match)}."
