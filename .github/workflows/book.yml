@@ -1,6 +1,6 @@
-# Tests and builds the book, and pushes the site to gh-pages. It needs no edit in a fork,
+# Tests and builds the book, and publishes the site. It needs no edit in a fork,
 # because the build reads the repository's address from GITHUB_REPOSITORY. But a fork must first
-# enable workflows, on its Actions tab.
+# enable workflows, on its Actions tab, and choose "GitHub Actions" as the source of its Pages.
 name: Book
 
 on:
@@ -51,6 +51,7 @@ jobs:
         with:
           name: site
           path: ${{ runner.temp }}
+      # The Colab buttons open the notebooks on this branch.
       - name: Replace gh-pages with the site
         run: |
           git switch --orphan gh-pages
@@ -59,3 +60,20 @@ jobs:
           git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
             commit --quiet --message "Publish $GITHUB_SHA"
           git push --force origin gh-pages
+      - uses: actions/upload-pages-artifact@v5
+        with:
+          path: .
+
+  # A push with GITHUB_TOKEN starts no Pages build, so the site is deployed from here.
+  deploy:
+    needs: publish
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v5

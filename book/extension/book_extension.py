@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import answers
 import nbformat
 import search_index
 from docutils import nodes
@@ -90,6 +91,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("env-updated", write_one_at_a_time)
     app.connect("source-read", expand_passages)
     app.connect("doctree-resolved", add_run_links)
+    app.connect("doctree-resolved", answers.fold)
     app.connect("html-page-context", finish_page, priority=900)
     app.connect("build-finished", write_downloads)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

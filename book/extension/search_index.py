@@ -10,6 +10,14 @@ from docutils import nodes
 from sphinx.application import Sphinx
 
 FILE_NAME = "sections.js"
+# They repeat the words of the sections that explain a thing, and explain nothing themselves.
+SIDE_PAGES, SIDE_SECTIONS = {"book/teaching"}, {"Exercises", "Further reading"}
+SIDE_WEIGHT = 0.4
+
+
+def _weight(page: str, section: nodes.Element) -> float:
+    titles = {each[0].astext() for each in (section, section.parent)}
+    return SIDE_WEIGHT if page in SIDE_PAGES or titles & SIDE_SECTIONS else 1
 
 
 def _own_texts(element: nodes.Element) -> Iterator[str]:
@@ -29,6 +37,7 @@ def write(app: Sphinx) -> None:
             "title": section[0].astext(),
             "address": f"{page}.html#{section['ids'][0]}",
             "texts": texts,
+            "weight": _weight(page, section),
         }
         for page in sorted(app.env.found_docs)
         for section in app.env.get_doctree(page).findall(nodes.section)

@@ -11,3 +11,32 @@ document.addEventListener("click", (event) => {
   after.textContent = diff.textContent.replace(/^-.*\n/gm, "").replace(/^[+ ]/gm, "");
   button.dataset.clipboardTarget = `#${after.id}`;
 }, true);
+
+/* What follows a question is folded. A choice opens it. */
+document.addEventListener("input", (event) => {
+  const question = event.target.closest(".bt-widget[data-kind=question]");
+  const answer = question?.closest(".cell")?.nextElementSibling;
+  if (answer?.matches("details.answer")) answer.open = true;
+});
+
+/* A reader who follows a link or a search hit to a section has come for its text. The contents
+   list is for reading in order, so it leaves the answers folded. */
+const showAnswersAt = (hash) => {
+  const section = document.getElementById(hash.slice(1));
+  for (const answer of section?.querySelectorAll("details.answer") ?? []) {
+    if (answer.closest("section") === section) answer.open = true;
+  }
+};
+document.addEventListener("DOMContentLoaded", () => showAnswersAt(location.hash));
+document.addEventListener("click", (event) => {
+  const link = event.target.closest(".bd-article a[href^='#']");
+  if (link) showAnswersAt(link.hash);
+});
+
+/* For a browser that cannot open them with the style sheet's rule for print. */
+addEventListener("beforeprint", () => {
+  for (const answer of document.querySelectorAll("details.answer:not([open]), .bt-poster details:not([open])")) {
+    answer.open = true;
+    addEventListener("afterprint", () => { answer.open = false; }, { once: true });
+  }
+});

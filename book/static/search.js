@@ -11,6 +11,13 @@
     return [...words, ...words.slice(1).map((word, index) => `${words[index]} ${word}`)];
   };
 
+  /* From 0 to 1. A heading that is little more than the query names the section that was meant. */
+  const likeness = (heading, wanted) => {
+    const terms = new Set(termsOf(heading.split(": ")[0])); /* "GAN: ..." is about GANs */
+    const shared = wanted.filter((term) => terms.has(term)).length;
+    return shared / Math.sqrt(wanted.length * terms.size || 1);
+  };
+
   const ranked = (query) => {
     const wanted = [...new Set(termsOf(query))];
     const counted = SECTIONS.map((section) => {
@@ -26,7 +33,8 @@
     return counted.map(({ section, counts, length }) => {
       const damping = 1.2 * (0.5 + 0.5 * length / usualLength);
       const weights = wanted.map((term) => counts.get(term) ?? 0).map((count) => count / (count + damping));
-      return { section, score: weights.reduce((sum, weight, index) => sum + weight * rarity[index], 0) };
+      const shared = weights.reduce((sum, weight, index) => sum + weight * rarity[index], 0);
+      return { section, score: shared * section.weight * (1 + likeness(section.title, wanted)) };
     }).filter((each) => each.score > 0).sort((a, b) => b.score - a.score);
   };
 

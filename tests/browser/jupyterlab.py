@@ -53,3 +53,8 @@ def run_all(page, address):
     expect(page.get_by_text("| Idle")).to_be_visible(timeout=60_000)
     assert page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     expect(page.get_by_text("Not yet.").last).to_be_attached()
+    # Else the output after each question stays hidden.
+    expect(page.locator(".bt-waiting")).to_have_count(
+        page.locator(".bt-copy [data-kind=question]").count()
+    )
+    page.locator(".bt-waiting").evaluate_all("(all) => all.forEach((each) => each.open = true)")

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tools.book.chapters import ROOT
+from tools.book.chapters import ROOT, all_chapters, tags_of
 
 MESSAGES = re.findall(
     r"(?s)```text\n(.*?)\n```", (ROOT / "book" / "error-messages.md").read_text(encoding="utf-8")
@@ -43,6 +43,28 @@ def test_a_word_that_people_search_for_finds_a_heading_with_it(page, site, word)
     expect(search(page, site, word).first.get_by_role("link")).to_contain_text(
         word, ignore_case=True
     )
+
+
+@pytest.mark.parametrize("word", ["retain_graph", "retain_graph=True", "LSTM", "GAN", "detach"])
+def test_an_explanation_comes_before_the_exercises_and_the_teachers_page(page, site, word):
+    exercises = [
+        cell.source.split("\n")[0].lstrip("# ").replace("`", "")
+        for chapter in all_chapters()
+        for cell in chapter.source.cells
+        if "exercise" in tags_of(cell)
+    ]
+    for title in search(page, site, word).get_by_role("link").all_inner_texts()[:3]:
+        assert not title.startswith("Teach it")
+        assert title.split(" › ")[-1] not in exercises
+
+
+@pytest.mark.parametrize(
+    "name", ["snnTorch", "GPyTorch", "DeepXDE", "PEFT", "prune", "weight_norm"]
+)
+def test_the_name_of_a_library_leads_to_its_recipe(page, site, name):
+    search(page, site, name).first.get_by_role("link").click()
+    assert "/14-" in page.url
+    expect(page.locator(":target > h2")).to_contain_text(name)
 
 
 def test_a_query_with_no_match_says_so_and_stays_text(page, site):

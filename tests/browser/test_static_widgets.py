@@ -40,6 +40,10 @@ def test_each_widget_still_shows_its_main_point(browser, address, way):
         page = context.new_page()
         page.goto(address)
         page.emulate_media(media="print" if way == "printed" else "screen")
+        if way == "scripts off":
+            page.locator("details.answer, .bt-reasons").evaluate_all(
+                "(all) => all.forEach((each) => each.open = true)"
+            )
         for kind, point in MAIN_POINTS.items():
             widget = page.locator(f".bt-widget[data-kind={kind}]").first
             expect(widget.locator(".bt-controls")).to_be_hidden()

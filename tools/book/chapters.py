@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
 import json
 import re
 import sys
@@ -17,7 +18,7 @@ import nbformat
 from nbformat import NotebookNode, v4
 
 from backward_twice.lessons.questions import seal
-from tools.book import advice, appendix
+from tools.book import advice, anchors, appendix
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "notebooks" / "src"
@@ -72,6 +73,42 @@ def sealed_question(source: str) -> str:
     )
     arguments = ("\n".join(f"    {json.dumps(line)}" for line in part) + ",\n" for part in parts)
     return f"# @title Run this cell for a question\nlessons.ask(\n{''.join(arguments)})"
+
+
+def _with_quiet_errors(source: str) -> str:
+    """A check cell is folded, so an error that it expects would look like one in the lesson."""
+    lines = source.encode().split(b"\n")  # ast counts columns in bytes
+    for call in ast.walk(ast.parse(source)):
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == "bt.expect_error":
+            last: Any = [*call.args, *call.keywords][-1]
+            row, column = last.end_lineno - 1, last.end_col_offset
+            lines[row] = lines[row][:column] + b", quiet=True" + lines[row][column:]
+    return b"\n".join(lines).decode()
+
+
+def _with_folded_answers(cells: list[NotebookNode]) -> list[NotebookNode]:
+    """Fold the prose after a question, up to the first that explains an output, or to a heading."""
+    result: list[NotebookNode] = []
+    is_answer = has_output = False
+    for cell in cells:
+        if cell.cell_type == "code":
+            is_question = "\nlessons.ask(" in cell.source
+            is_answer |= is_question
+            has_output = not is_question and (has_output or "check" not in tags_of(cell))
+        elif is_answer:
+            answer, *rest = re.split(r"(?m)^(?=##+ )", cell.source, maxsplit=1)
+            is_answer = not (rest or has_output)
+            if answer:
+                result.append(_folded("Show the explanation", answer.strip(), "answer"))
+                result += map(v4.new_markdown_cell, rest)
+                continue
+        result.append(cell)
+    return result
+
+
+@functools.cache
+def _prose_of(name: str) -> str:
+    return Chapter.read(SOURCES / f"{name}.py").prose
 
 
 def with_appendix(cells: list[NotebookNode]) -> list[NotebookNode]:
@@ -130,6 +167,8 @@ class Chapter:
             cell.source = sealed_question(cell.source)
             return fold_away(cell)
         cell.source = advice.filled_in(cell.source, advice.named_blocks(self.prose))
+        if "check" in tags and audience != "site" and "bt.expect_error(" in cell.source:
+            cell.source = _with_quiet_errors(cell.source)
         if {"setup", "folded", "check"}.intersection(tags):
             return _fold_under_its_title(cell, audience)
         if "site-only" in tags:
@@ -145,6 +184,13 @@ class Chapter:
                 _add_withheld(cells, cell, audience)
             elif audience == "site" or "site-only" not in tags_of(cell):
                 cells.append(cell)
+        return _with_folded_answers(cells) if audience in ("reader", "student") else cells
+
+    def with_notebook_anchors(self, cells: list[NotebookNode]) -> list[NotebookNode]:
+        """Links to the site are left as they are."""
+        for cell in cells:
+            if cell.cell_type == "markdown":
+                cell.source = anchors.for_jupyterlab(cell.source, self.prose, _prose_of)
         return cells
 
     def notebook(self, cells: list[NotebookNode]) -> NotebookNode:
@@ -159,7 +205,7 @@ class Chapter:
 
     def committed_text(self) -> str:
         guard = fold_away(v4.new_code_cell(NEEDS_PACKAGE), "remove-cell")
-        title, *rest = with_appendix(self.cells("reader"))
+        title, *rest = with_appendix(self.with_notebook_anchors(self.cells("reader")))
         return str(nbformat.writes(self.notebook([title, guard, *rest]))) + "\n"
 
 

@@ -71,6 +71,7 @@ def write_copy(
     for cell in cells:
         if cell.cell_type == "markdown":
             cell.source = LOCAL_LINK.sub(replace, cell.source)
+    cells = chapter.with_notebook_anchors(cells)
     if any(appendix.BOOK_LINK.search(cell.source) for cell in cells):
         cells = with_appendix(cells)
     code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")

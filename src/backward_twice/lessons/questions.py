@@ -10,6 +10,18 @@ from backward_twice.views import text
 from backward_twice.views.widgets.controls import UNANSWERED, Control, State
 from backward_twice.views.widgets.widget import Widget
 
+# After "Run All", the output that answers a question would stand right below it. In JupyterLab this
+# hides that output, until a choice replaces the frame that holds the style, or the reader asks.
+_NEXT_OUTPUT = (
+    ".jp-Cell:has(.bt-waiting:not([open]))+.jp-CodeCell .jp-OutputArea,"
+    ".jp-Cell:has(.bt-waiting:not([open]))+.jp-MarkdownCell+.jp-CodeCell .jp-OutputArea"
+)
+_WAITING = (
+    f"<style>:is({_NEXT_OUTPUT})>*{{display:none}}"
+    f":is({_NEXT_OUTPUT}):not(:empty)::before{{display:block;padding:8px 80px;font-style:italic;"
+    'content:"Answer the question above to see this output."}</style>'
+)
+
 
 class Question(Widget):
     kind = "question"
@@ -31,12 +43,27 @@ class Question(Widget):
         return f'<div class="bt-notice bt-status {style}"><b>{word}</b> {reason}</div>'
 
     def poster(self) -> str:
+        options = "".join(f"<li>{text.prose(option)}</li>" for option in self.options)
+        return (
+            f'<p class="bt-heading">{text.prose(self.question)}</p>'
+            f'<ul class="bt-options">{options}</ul>{self._on_request("bt-reasons")}'
+        )
+
+    def _live_pieces(self, state: State) -> list[str]:
+        (frame,) = super()._live_pieces(state)
+        if state[0] == UNANSWERED:
+            frame += f'<div class="bt">{_WAITING}{self._on_request("bt-waiting")}</div>'
+        return [frame]
+
+    def _on_request(self, style: str) -> str:
         items = "".join(
             f"<li>{text.prose(option)} <b>{'Yes' if option == self.answer else 'No'}.</b> "
             f"{text.prose(reason)}</li>"
             for option, reason in self.options.items()
         )
-        return f'<p class="bt-heading">{text.prose(self.question)}</p><ul>{items}</ul>'
+        return (
+            f'<details class="{style}"><summary>Show the answer</summary><ul>{items}</ul></details>'
+        )
 
 
 def predict(question: str, options: Mapping[str, str], *, answer: str) -> Question:

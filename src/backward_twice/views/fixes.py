@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from backward_twice.model.edits import FileChange, opcodes
 from backward_twice.model.findings import SHOWN, Finding, Fix
 from backward_twice.views import next_cell, text
+from backward_twice.views.html.listing import row_attributes
 
 MAX_CODE = 200
 
@@ -89,9 +90,9 @@ def as_text(finding: Finding, *, is_verbose: bool = False) -> list[str]:
 
 
 def diff_as_html(diff: list[str]) -> str:
-    styles = {"+": "bt-added", "-": "bt-removed", " ": ""}
+    styles = {"+": "added", "-": "removed", " ": ""}
     rows = "".join(
-        f'<div class="{styles[line[0]]}"><span>{line[0]}</span><code>{text.escape(line[2:])}</code></div>'
+        f"<div{row_attributes(styles[line[0]])}><span>{line[0]}</span><code>{text.escape(line[2:])}</code></div>"
         if line[:2] in ("+ ", "- ", "  ")
         else f'<div class="bt-file">{text.escape(line)}</div>'
         for line in diff

@@ -20,13 +20,16 @@ class expect_error:  # noqa: N801  Used like a function, as contextlib.suppress 
     After the block, `message` holds the error's message. The error itself is let go, and with it
     the tensors of the functions that it passed through.
 
-    With `brief`, only the failing line and the message's first sentence are shown.
+    With `brief`, only the failing line and the message's first sentence are shown. With `quiet`,
+    nothing is shown.
     """
 
-    def __init__(self, match: str | re.Pattern[str], *, brief: bool = False) -> None:
+    def __init__(
+        self, match: str | re.Pattern[str], *, brief: bool = False, quiet: bool = False
+    ) -> None:
         if not isinstance(match, (str, re.Pattern)):
             raise TypeError(f"expect_error() needs a part of the message as text, not {match!r}.")
-        self._match, self._brief = match, brief
+        self._match, self._brief, self._quiet = match, brief, quiet
         self.message = ""
 
     def __enter__(self) -> expect_error:
@@ -49,7 +52,9 @@ class expect_error:  # noqa: N801  Used like a function, as contextlib.suppress 
         if not isinstance(error, Exception) or not is_expected:
             return False
         self.message = str(error)
-        error_snippet(type(error).__name__, self.message, site_of_error(error), self._brief).show()
+        if not self._quiet:
+            site = site_of_error(error)
+            error_snippet(type(error).__name__, self.message, site, self._brief).show()
         remember(evidence_of(error))
         traceback.clear_frames(trace)
         return True
