@@ -338,7 +338,7 @@ assert bt.replay(repaired, setup=setup).error is None
 #
 # Try some edits yourself. The line `embeddings = encoder(prompt)` has already run, and this is the
 # rest of the broken loop. Two of the four edits together make it right. Each of the other two removes
-# the error, but the loop then does not learn. In the results, `optimized tensor 1` is `embeddings`.
+# the error, but the loop then does not learn.
 
 
 # %% tags=["folded"]

@@ -19,7 +19,7 @@ from backward_twice.repair.links import links_of
 from backward_twice.views import text, trains
 from backward_twice.views.graph.rows import LEGEND
 from backward_twice.views.html.errors import brief_error_html
-from backward_twice.views.html.listing import code_row, listing
+from backward_twice.views.html.listing import code_row, listing, without_verdict
 from backward_twice.views.widgets import outcome
 from backward_twice.views.widgets.controls import PIECE_BREAK, Control, State
 from backward_twice.views.widgets.widget import Widget, table
@@ -91,7 +91,7 @@ class Workbench(Widget):
                 continue
             number, is_edited = next(numbers), row.added_by is not None or line != row.text
             style = "fails" if number == failing else "added" * is_edited
-            rows.append(code_row(f"{'+' * is_edited}{number}", line, style))
+            rows.append(code_row(f"{'+' * is_edited}{number}", without_verdict(line), style))
         cuts = [0, *map(self._code.place_of, self._order), len(rows)]
         pieces = (list(filter(None, rows[a:b])) for a, b in itertools.pairwise(cuts))
         return [listing(each) if each else "" for each in pieces]

@@ -87,25 +87,32 @@ class Bench:
         return Attempt(both, *self._attempt(finding, both), is_a_repeat=False)
 
     def _attempt(self, finding: Finding, way: Fix) -> tuple[Fix, ProgramRun]:
+        fix = replace(way, changes=composed(self._base, way.changes))
+        return self._with_later_problems(fix, [finding], self._first.crash_call)
+
+    def _with_later_problems(
+        self, fix: Fix, problems: list[Finding], crash: int
+    ) -> tuple[Fix, ProgramRun]:
         """A patched program may meet a second problem. Then the patch repairs that too."""
-        fix, first = replace(way, changes=composed(self._base, way.changes)), self._first
-        problems, crash = [finding], first.crash_call
-        while True:
-            run = self.run(fix.changes, fix.text, crash, judging.awaited(fix, first))
-            later = diagnose(run.evidence)
-            left = [n for n in later if n.kind == finding.kind or (n.is_a_crash and run.crash_call)]
-            if not left:
-                return judging.judged(fix, run, first, later), run
-            is_new = len(problems) < MAX_PROBLEMS and _mark(left[0]) not in map(_mark, problems)
-            ready = [
-                each for each in left[0].fixes if each.changes and not each.check.stops_training
-            ]
-            if not (is_new and ready):
-                reason = judging.failure_of(run) or "runs, but the problem is still there"
-                return judging.rejected(fix, reason, run), run
-            problems.append(left[0])
-            more = next((each for each in ready if each.id == way.id), ready[0])
-            fix, crash = _joined(fix, more, bool(left[0].question)), max(crash, run.crash_call)
+        run = self.run(fix.changes, fix.text, crash, judging.awaited(fix, self._first))
+        later = diagnose(run.evidence)
+        left = [n for n in later if n.kind == problems[0].kind or (n.is_a_crash and run.crash_call)]
+        if not left:
+            return judging.judged(fix, run, self._first, later), run
+        is_new = len(problems) < MAX_PROBLEMS and _mark(left[0]) not in map(_mark, problems)
+        ready = [each for each in left[0].fixes if each.changes and not each.check.stops_training]
+        if not (is_new and ready):
+            reason = judging.failure_of(run) or "runs, but the problem is still there"
+            return judging.rejected(fix, reason, run), run
+        more = next((each for each in ready if each.id == fix.id), ready[0])
+        for way in (more, *more.other_ways)[: MAX_WAYS if len(problems) == 1 else 1]:
+            both = _joined(fix, way, bool(left[0].question))
+            result = self._with_later_problems(
+                both, [*problems, left[0]], max(crash, run.crash_call)
+            )
+            if result[0].check.outcome == "passed" or self._runs >= MAX_RUNS // 2:
+                break
+        return result
 
 
 def _mark(finding: Finding) -> object:

@@ -282,8 +282,11 @@ def _at_source(problem: Problem) -> Cut:
             result = _only_result(frames[-1].node)
             need(calls.last_word(frames[-1], result) not in problem.program.classes)
             edits.append(editing.call_method(frames[-1], result, "detach()"))
-        statements.add(pair[0].statement if pair else frames[-1])
-    need(statements.isdisjoint(problem.boundary.calling))  # it gives its result only afterwards
+        statement = pair[0].statement if pair else frames[-1]
+        # A call that runs a library's loop gives its result only after that loop.
+        is_a_librarys = frames[-1].file.package or need(carrier.node.site).library
+        need(not (is_a_librarys and statement in problem.boundary.calling))
+        statements.add(statement)
     return edits, severing.when_handed_on(problem, statements, set())
 
 

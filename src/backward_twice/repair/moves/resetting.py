@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from backward_twice.analysis.source import calls, editing
 from backward_twice.analysis.source.editing import Edits, need
+from backward_twice.analysis.source.paths import last_name
 from backward_twice.analysis.source.stores import stores_of, written_by
 from backward_twice.analysis.source.syntax import Statement
 from backward_twice.model.edits import SourceEdit
@@ -183,6 +184,13 @@ def _emptying(problem: Problem, end: Statement) -> Edits:
     outer = (each for h in records for each in flow.holding(Value(h.value.scene, need(h.owner))))
     holders = dict.fromkeys([*flow.keepers, *outer])
     lists = [each for each in holders if any(s.appends for s in flow.stores_into(each))]
+    names = {each.name for each in lists}
+    reading = (
+        s
+        for s in end.later_siblings()
+        if any(names & {*map(last_name, n.reads)} for n in s.inside())
+    )
+    end = max([end, *reading])  # what logs the last entry must still find it
     codes = holding.for_each(problem, lists, end, lambda path, _: [f"{path}.clear()"])
     codes = list(
         dict.fromkeys([*codes, *(f"{each}.clear()" for each in _companions(problem, end))])

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from backward_twice.analysis.carriers import split_failure
 from backward_twice.analysis.gradients import NOT_TRAINED, ONLY_ZEROS, Match
 from backward_twice.analysis.verdicts import Result, Waste
-from backward_twice.model.graphs import Failure
 from backward_twice.model.lines import Source
 from backward_twice.model.runs import Trial
 from backward_twice.model.training import Link
@@ -111,7 +109,9 @@ def graphs_of(trial: Trial, source: Source) -> str:
     """The graph that the failing backward found, or else the one that each backward line found."""
     failure = trial.error.failure if trial.error else None
     if failure and failure.graph.nodes:
-        return _titled("The graph when the failing backward starts", failing_graph(failure, source))
+        return _titled(
+            "The graph when the failing backward starts", figures.failing_graph(failure, source)
+        )
     if trial.error:
         return '<p class="bt-no-graph">No node raises this error, so there is no graph to show.</p>'
     parts = []
@@ -127,11 +127,3 @@ def graphs_of(trial: Trial, source: Source) -> str:
 
 def _titled(title: str, graph: RowGraph) -> str:
     return f'<p class="bt-heading">{title}</p>\n{graph.html()}'
-
-
-def failing_graph(failure: Failure, source: Source) -> RowGraph:
-    graph, moment = failure.graph, Moment(failure.graph.by_id, failure.raiser)
-    if (split := split_failure(failure)) is None:
-        return RowGraph(moment, source)
-    labels = figures.part_labels(graph, split, failure.call)
-    return RowGraph(moment, source, figures.parts_of(graph, split), labels, split.carriers)
