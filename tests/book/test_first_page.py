@@ -32,8 +32,6 @@ READS = {
     "stored_value": ("loss = ", "x=x, average=model.average"),
 }
 FAIL_IN_THE_FIRST_ITERATION = {"gan", "penalty", "two_losses"}
-# Known faults of `bt.fix`. Here it empties the list before the line that prints its last entry.
-FIRST_ANSWER_FAILS = {"running_total": "list index out of range"}
 
 
 def seeded_run(source):
@@ -145,7 +143,7 @@ def test_the_library_repairs_each_program_in_a_notebook(tmp_path):
             assert not asked.error and " again" in asked.text, (name, asked)
             kernel.crash(cells, has_extension=False)
             ran = kernel.run(kernel.choose())
-            assert ran.error == FIRST_ANSWER_FAILS.get(name, ""), (name, ran)
+            assert not ran.error, (name, ran)
 
 
 def test_anomaly_mode_points_to_the_line_that_made_the_state():

@@ -149,7 +149,7 @@ def _about_carriers(evidence: Evidence | None) -> str:
 def _about_gradients(matches: Mapping[str, Match]) -> str:
     missing = [f"`{name}`" for name, match in matches.items() if match.status == "missing"]
     if missing:
-        return f"It runs, but no gradient reaches {text.listing(missing)}."
+        return f"It runs, but it does not train {text.listing(missing)}."
     for name, match in sorted(matches.items(), key=lambda item: item[1].first_step):
         if match.status == "different":
             return f"It runs, but the gradient of `{name}` is not the reference's: {describe_match(match)}."
