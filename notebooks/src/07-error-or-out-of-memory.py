@@ -337,8 +337,8 @@ assert bt.replay(repaired, setup=setup).error is None
 # ## The tempting fixes
 #
 # Try some edits yourself. The line `embeddings = encoder(prompt)` has already run, and this is the
-# rest of the broken loop. Two of the four edits together make it right. Each of the other two removes
-# the error, but the loop then does not learn.
+# rest of the broken loop. Two of the four edits together make it right. Each of the other two, alone,
+# removes the error, but the loop then does not learn.
 
 
 # %% tags=["folded"]

@@ -193,15 +193,15 @@ class GAN(lightning.LightningModule):
 
 # %%
 lessons.predict(
-    "The generator is frozen during the discriminator's backward. Does that "
-    "backward free the generator's saved tensors?",
+    "The generator is frozen during the discriminator's backward. What does that "
+    "backward do with the generator's saved tensors?",
     {
-        "No, because the generator is frozen": "It was frozen after its forward "
+        "It keeps them, because the generator is frozen": "It was frozen after its forward "
         "pass. Its graph was already recorded, and backward goes through it.",
-        "Yes": "`requires_grad` decides what is recorded from now on. It does "
+        "It frees them": "`requires_grad` decides what is recorded from now on. It does "
         "not cut a graph that already exists.",
     },
-    answer="Yes",
+    answer="It frees them",
 )
 
 

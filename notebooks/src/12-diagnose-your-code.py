@@ -402,8 +402,9 @@ assert "model.centre = model.centre.detach()" in str(steps[7]) and "Model()" not
 assert "As predicted, 3 backward calls trained `model.layer`" in str(steps[7])
 
 # %% [markdown]
-# The new cell has your code with the edit. It goes on with the weights, the optimizer and the data
-# that you have, and `bt.resume` drops the old graphs from them. The library then watches the first
+# The new cell has your code with the edit. It goes on with the weights and the data that you have,
+# and with your optimizer if you made that before the loop's function ran. `bt.resume` drops the old graphs.
+# The library then watches the first
 # steps of your own run, on whichever device you use. One line says whether they train what was
 # predicted, and it is red if they do not.
 #

@@ -73,7 +73,7 @@ def test_a_broken_loop_ends_at_the_node_that_raises():
 def test_a_detach_is_narrated_on_its_own_line():
     steps = steps_of(bt.replay(train, setup=setup))
     assert {line for line, words in steps if DETACHED in words} == {"state = state.detach()"}
-    assert [line for line, words in steps if "cleared" in words] == ["optimizer.zero_grad()"]
+    assert [line for line, words in steps if "clears" in words] == ["optimizer.zero_grad()"]
     assert [line for line, words in steps if "in place" in words] == ["optimizer.step()"] * 2
 
 

@@ -75,7 +75,9 @@ def test_each_cheat_is_refused_with_a_reason(name):
     for label, cheat in tried.items():
         feedback = lessons.check(name, cheat)
         assert not feedback.passed, label
-        assert re.search("gradient|freed|in place|no graph", feedback.reason), feedback.reason
+        assert re.search("gradient|does not train|freed|in place|no graph", feedback.reason), (
+            feedback.reason
+        )
 
 
 @pytest.mark.parametrize("words", LSTM_MISTAKES)

@@ -14,7 +14,7 @@ import backward_twice as bt
 UNUSED, ZERO, READ = (
     "a gradient that nothing uses",
     "a gradient of zero",
-    "a gradient that is only read",
+    "a gradient that your code reads",
 )
 TRAINS = "trains through optimizer"
 

@@ -100,7 +100,9 @@ class Workbench(Widget):
         result = shown.result
         headline, explanation = outcome.verdict_words(result, REFERENCE, shown.other, shown.links)
         if result.error and (line := shown.source.line_of(result.error.site)):
-            headline = f"Line {line} raises an error."
+            failure = result.error.failure
+            turn = failure.call.repetition if failure else 1
+            headline = f"Line {line} raises an error{f' in iteration {turn}' * (turn > 2)}."
         banner = outcome.banner(outcome.style_of(result), headline, explanation)
         graphs = outcome.graphs_of(shown.trial, shown.source)
         if result.error:

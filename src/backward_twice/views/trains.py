@@ -16,7 +16,7 @@ TITLE = "What trains what"
 NO_LOSS = "no loss"
 _WORDS: dict[Fate, str] = {
     "trains": "trains",
-    "read": "a gradient that is only read",
+    "read": "a gradient that your code reads",
     "unused": "a gradient that nothing uses",
     "zero": "a gradient of zero",
     "failed": "backward fails on the way",
@@ -40,7 +40,9 @@ def first_change(links: Sequence[Link], reference: str) -> str:
     if not link.loss:
         return f"No gradient reaches {link.part}, which {reference} trains."
     if link.delivery.fate == "none":
-        return f"{loss} gives {link.part} no gradient, but in {reference} it does."
+        return f"{loss} gives {link.part} no gradient. In {reference}, it gives one."
+    if link.delivery.fate == "read":
+        return f"The code reads the gradient of {link.part}, but no update of that tensor follows."
     return f"{loss} gives {link.part} {_WORDS[link.delivery.fate]}, but {reference} trains it."
 
 

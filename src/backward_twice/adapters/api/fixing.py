@@ -80,10 +80,10 @@ def _start_recording(shell: Any, evidence: Evidence | None) -> Shown:
         "The crash was not recorded, so its cause is not known yet."
         if entry
         else "The latest error is not about autograd, and no earlier crash was recorded.",
-        f"The used graphs behind {listed(names)} are now cleared." * bool(names),
+        f"What the crash left in {listed(names)} is now cleared." * bool(names),
         "Recording is on, and your weights are as they were.",
         f"Next, run {entry.label if entry else 'the cell that crashed'} again, and no other cell.",
-        "The answers then appear below it.",
+        "The cause and the fixes then appear below it.",
     ]
     own = history.top_level(program, [entry.file] if entry else [])
     if built := sorted({name for each in own for name in history.binds(each)} & evidence.models):

@@ -153,7 +153,8 @@ class Bookkeeper(Recorder):
 
     def _arrive(self, part: Part, route: Route, output: int, gradients: Any) -> None:
         self._expected.discard(route)
-        if gradients[output] is not None:
+        # A leaf that was frozen after its forward pass is reached, and takes nothing.
+        if gradients[output] is not None and getattr(part.reference(), "requires_grad", True):
             if part.in_grad - {route}:
                 _drop_cleared(part)
             part.in_grad.add(route)

@@ -137,7 +137,7 @@ def _heading(fix: Fix, cell: NextCell) -> list[str]:
     keeping = (
         "This code builds its own model, as it did before, so it starts from new weights."
         if cell.rebuilds
-        else "This goes on with the weights, the optimizer and the data that you have now."
+        else "This goes on with the weights and the data that you have now."
     )
     for_good = (
         f"To keep the fix, make the same edit in {joined(cell.edited)}, and delete this cell."
@@ -147,7 +147,7 @@ def _heading(fix: Fix, cell: NextCell) -> list[str]:
 
 def _about_resuming(cell: NextCell, modules: list[FileChange]) -> list[str]:
     edited = [*(f"`{each}`" for each in cell.definitions), *(each.label for each in modules)]
-    giving = f" It gives the edited code of {joined(edited)} to the objects that exist."
+    giving = f" Whatever already uses {joined(edited)} then gets the edited code."
     return [f"This line drops the graphs that the crash left.{giving * bool(edited)}"]
 
 

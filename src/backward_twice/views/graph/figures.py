@@ -64,6 +64,13 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
         # Two cells with the same text are one file, so that line may be another cell's.
         is_rerun = freed_at == viewpoint and not (call.previous or call.nested)
         where = "an earlier run of this line" if is_rerun else line_label(freed_at, viewpoint)
+        if (
+            split.freed_by
+            and split.freed_by.site is call.site
+            and call.previous
+            and not call.nested
+        ):
+            where += f" in iteration {split.freed_by.repetition}"
         caption = carrier_caption(split, where if freed_at else "")
     else:
         scene = Scene(outline(graph, keep=keep), [Moment(graph.by_id, raiser)], viewpoint)

@@ -23,6 +23,8 @@ FOLDINGS = (None, 6, 4, 2, 1)  # boxes for each part of the graph, tried in turn
 LEGEND = (
     '<p class="bt-legend"><span class="bt-key-held">● saved tensors are held</span> '
     '<span class="bt-key-plain">○ they are freed</span> '
+    '<span class="bt-key-plain">◆ changed after they were saved</span> '
+    '<span class="bt-key-plain">◐ kept by a hook</span> '
     '<span class="bt-key-leaves">■ a parameter or other leaf</span> '
     '<span class="bt-key-plain">→ the variable that holds the result</span><br>'
     "Each row is a node, named after its operation: Addmm and Mm are linear layers. "
@@ -116,7 +118,8 @@ def _saved(card: Card) -> str:
         rows = [row for row in card.rows if row.style == state]
         names = (row.text if "fold" in card.style else row.text.split()[0] for row in rows)
         if rows:
-            which = f'<span class="bt-which">: {text.escape(", ".join(names))}</span>'
+            style = "bt-which" * (state != "changed")  # a narrow page hides those names
+            which = f'<span class="{style}">: {text.escape(", ".join(names))}</span>'
             chips.append(f'<span class="bt-{state}">{mark} {state_word(state)}{which}</span>')
     return "".join(chips)
 

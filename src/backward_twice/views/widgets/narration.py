@@ -23,6 +23,12 @@ def _counted(ids: set[int], nodes: Nodes) -> str:
     return text.count(len(operations), "node") + aside
 
 
+def _parts(leaves: list[Node], otherwise: str) -> str:
+    """By the modules that hold them."""
+    names = (each.name.rpartition(".")[0] or each.name for each in leaves if each.name)
+    return text.listing((f"`{each}`" for each in names), 2) or otherwise
+
+
 def _detached_names(before: Nodes, event: Event) -> list[str]:
     """Variables that have left a node which lives on, for a tensor with no graph."""
     return [
@@ -55,8 +61,9 @@ def changes(before: Nodes, event: Event) -> list[str]:
     if _drawn(after) - before.keys():
         who = "The set-up has made" if event.kind == "setup" else "The forward pass adds"
         said.append(f"{who} {_counted(after.keys() - before.keys(), after)}.")
-    both = [(before[key].leaf, after[key].leaf) for key in after if key in before]
-    leaves = [(old, new) for old, new in both if old and new]
+    both = [(before[key].leaf, after[key].leaf, after[key]) for key in after if key in before]
+    leaves = [(old, new, node) for old, new, node in both if old and new]
+    changed = [node for old, new, node in leaves if old.version != new.version]
     if event.failed:
         said.append("Backward raises, and the function catches the error.")
     elif event.kind == "backward":
@@ -66,19 +73,19 @@ def changes(before: Nodes, event: Event) -> list[str]:
         effect = f"frees {whose} saved tensors" if is_freeing else "frees nothing"
         said.append(f"Backward runs {_counted(ran, after)} and {effect}.")
     elif event.kind == "step":
-        said.append("The optimizer changes the parameters in place.")
-    elif any(old.version != new.version for old, new in leaves):
+        said.append(f"The optimizer changes {_parts(changed, 'its parameters')} in place.")
+    elif changed:
         said.append("This line changes a leaf in place.")
     if _changed(after) - _changed(before):
         said.append("A graph that is still held had saved one of them.")
-    if any(old.has_grad and not new.has_grad for old, new in leaves):
-        said.append("The gradients are cleared.")
+    if cleared := [node for old, new, node in leaves if old.has_grad and not new.has_grad]:
+        said.append(f"This clears the gradients of {_parts(cleared, 'some leaves')}.")
     if lost := _detached_names(before, event):
         names = text.listing(f"`{each}`" for each in lost)
         said.append(f"{names} no longer {'lead' if lost[1:] else 'leads'} into the older graph.")
-    if gone := _drawn(before) - after.keys():
-        they = "it is" if len(gone) == 1 else "they are"
-        said.append(f"Nothing refers to {text.count(len(gone), 'older node')} now, so {they} gone.")
+    if _drawn(before) - after.keys():
+        gone = _counted(before.keys() - after.keys(), before)
+        said.append(f"Nothing refers to some older nodes now, so they are gone: {gone}.")
     return said
 
 

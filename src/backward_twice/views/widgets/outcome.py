@@ -66,7 +66,7 @@ def _what_was_compared(result: Result, reference: str) -> str:
     matches = {name: each for name, each in result.matches.items() if not each.is_stray}
     if not any(each.updates for each in matches.values()):
         return f"It updates nothing. The gradients left at the end match those of {reference}."
-    return f"It trains the same tensors to the same values as {reference}."
+    return f"It has the same gradients and the same updates as {reference}."
 
 
 def describe_waste(result: Result, waste: Waste) -> str:
@@ -75,12 +75,14 @@ def describe_waste(result: Result, waste: Waste) -> str:
         stray = (f"`{name}`" for name, each in result.matches.items() if each.is_stray)
         return f"It also computes gradients for {text.listing(stray, 2)}, which nothing uses."
     if waste.kind == "retaining":
-        return f"It retains a graph, and {rival} shows that it need not."
+        return f"It does not need to retain the graph: {rival} is right without that."
     if waste.kind == "memory":
         spent, needed = text.size(waste.spent), text.size(waste.needed)
         return f"Its memory peaks at {spent}, and {rival} needs only {needed}."
-    who = "Backward" if waste.kind == "nodes" else "Its forward pass"
-    return f"{who} runs {waste.spent:,} {waste.kind}, and {rival} needs only {waste.needed:,}."
+    what = "backward runs {:,} nodes" if waste.kind == "nodes" else "it calls a layer {:,} times"
+    return (
+        f"Over the whole run, {what.format(waste.spent)}, and {rival} needs only {waste.needed:,}."
+    )
 
 
 def _measured_difference(result: Result, reference: str) -> str:
@@ -92,14 +94,14 @@ def _measured_difference(result: Result, reference: str) -> str:
         return f"The gradient of {text.listing(zero, 2)} is zero, but not in {reference}."
     misses = [item for item in matches if item[1].status == "different"]
     name, match = min(misses, key=lambda item: (not item[1].updates, item[1].first_step))
-    return f"{name} differs from {reference}: {describe_match(match)}."
+    return f"{'The gradient of ' * bool(match.updates)}{name} differs from {reference}: {describe_match(match)}."
 
 
 def describe_match(match: Match) -> str:
     if match.status == "same":
-        size = f"within {match.difference:.0e}" if match.difference else "to rounding"
+        size = f"within {match.difference:.0e}" if match.difference else "only rounding errors"
     elif match.status != "missing" and 0 < match.difference < math.inf:
-        size = f"a gap of up to {match.difference:,.{0 if match.difference >= 0.01 else 2}%}"
+        size = f"off by up to {match.difference:,.{0 if match.difference >= 0.01 else 2}%}"
     else:
         size = ""
     return ", ".join(filter(None, [size, match.detail])) or "not the same"
@@ -118,9 +120,8 @@ def graphs_of(trial: Trial, source: Source) -> str:
     for call, graph in trial.graphs:
         line = source.line_of(call.site)
         where = f" on line {line}" if line else ""
-        title = f"The graph just before the backward{where}" + ", in iteration 2" * (
-            call.repetition == 2
-        )
+        title = f"The graph just before the backward{where}"
+        title += ", when it runs for the second time" * (call.repetition == 2)
         parts.append(_titled(title, RowGraph(Moment(graph.by_id), source)))
     return "\n".join(parts)
 
