@@ -22,15 +22,15 @@ class _Check:
     """Of the first cell after a clearing that calls backward."""
 
     def __init__(self, permit: Permit, cell: NextCell | None) -> None:
-        self._cell, self._has_spoken = cell, False
+        self.cell, self._has_spoken = cell, False
         self.follower = Follower(permit, self._has_seen_enough)
 
     def _has_seen_enough(self, progress: Progress) -> bool:
         self.speak(has_ended=False)
-        return (self._has_spoken or not self._cell) and progress.turns > PATIENCE
+        return (self._has_spoken or not self.cell) and progress.turns > PATIENCE
 
     def speak(self, *, has_ended: bool) -> None:
-        verdict = verdict_on(self._cell, self.follower.progress, has_ended=has_ended)
+        verdict = verdict_on(self.cell, self.follower.progress, has_ended=has_ended)
         if verdict and not self._has_spoken:
             self._has_spoken = True
             next_cell.notice(verdict.text, is_good=verdict.is_good).show()
@@ -56,14 +56,13 @@ class _CellWatcher:
         if not self._is_open:
             return
         self._is_open, error = False, getattr(result, "error_in_exec", None)
+        # `%%time` may show an error without raising it.
         if error is None and id(getattr(sys, "last_traceback", None)) != self._error_before:
-            error = getattr(
-                sys, "last_value", None
-            )  # `%%time` shows an error, and does not raise it
+            error = getattr(sys, "last_value", None)
         self._watch.__exit__(None, error, None)
         has_crashed = any(each.is_a_crash for each in self._watch.report.findings)
         check = self.check
-        if check and (check.follower.progress.calls or has_crashed or (check._cell and not error)):
+        if check and (check.follower.progress.calls or has_crashed or (check.cell and not error)):
             self.check = None
             check.follower.stop()
             if not (has_crashed or isinstance(error, Exception)):

@@ -77,18 +77,8 @@ def _cell(
 ) -> NextCell:
     crash, modules = evidence.crash, [c for c in fix.changes if c.file not in evidence.cells]
     need(all(map(_keeps_its_definitions, modules)))
-    graphs = [crash.graph, *(each.graph for each in crash.samples)] if crash else []
-    leaves = {n.leaf.key: n for each in graphs[::-1] if each for n in each.nodes if n.leaf}
     held = {leaf for each in (crash.optimizers if crash else ()) for leaf in each.leaves}
-    # An input that asks for its gradient is a leaf too, and a new one in each iteration.
-    lasting = (
-        n
-        for n in map(leaves.get, fix.watched)
-        if n and n.leaf and (n.leaf.is_parameter or n.leaf.key in held | evidence.leaves)
-    )
-    expected = {need(each.leaf).key: each.name for each in lasting if each.name}
-    if fix.id == "keep_as_leaf":  # that leaf does not exist yet, so only its name is known
-        expected |= dict(enumerate(finding.carried_by[:1]))
+    expected = _expected(fix, evidence, finding, held)
     own = (
         each
         for each in (crash.calls if crash else ())
@@ -104,22 +94,24 @@ def _cell(
     )
     module = plan.rest[0].scope
     is_free = "bt" not in module.bound or module.imports.get("bt") == "backward_twice"
+    nodes = crash.graph.nodes if crash and crash.graph else ()
+    taken = (*plan.definitions, *plan.again, *plan.rest)
+    redefined = {getattr(each.node, "name", ""): each.file.path for each in plan.definitions}
     cell = NextCell(
-        "",
-        token.hexdigest()[:6],
-        tuple(dict.fromkeys(s.file.label for s in (*plan.definitions, *plan.again, *plan.rest))),
-        edited,
-        {**inherited, **{getattr(s.node, "name", ""): s.file.path for s in plan.definitions}},
-        {each.file: each.after for each in modules},
-        fix.cut,
-        frozenset(
-            n.leaf.key for n in (crash.graph.nodes if crash and crash.graph else ()) if n.leaf
-        ),
-        frozenset(leaf for each in own for leaf in each.leaf_versions),
-        expected,
-        frozenset(held & expected.keys()),
-        crash.failure.call.repetition if crash and crash.failure else 1,
-        not is_global or any(first_name(expected[key]) in bound for key in held & expected.keys()),
+        text="",
+        token=token.hexdigest()[:6],
+        taken_from=tuple(dict.fromkeys(each.file.label for each in taken)),
+        edited=edited,
+        definitions={**inherited, **redefined},
+        modules={each.file: each.after for each in modules},
+        cut=fix.cut,
+        unfinished=frozenset(each.leaf.key for each in nodes if each.leaf),
+        trainable=frozenset(leaf for each in own for leaf in each.leaf_versions),
+        expected=expected,
+        held=frozenset(held & expected.keys()),
+        crash_turn=crash.failure.call.repetition if crash and crash.failure else 1,
+        rebuilds=not is_global
+        or any(first_name(expected[n]) in bound for n in held & expected.keys()),
     )
     parts = [
         _comment(_heading(fix, cell))
@@ -130,6 +122,23 @@ def _cell(
         *statements,
     ]
     return replace(cell, text="\n\n".join(parts))
+
+
+def _expected(fix: Fix, evidence: Evidence, finding: Finding, held: set[int]) -> dict[int, str]:
+    """The leaves that the run should train, with their names."""
+    crash = evidence.crash
+    graphs = [crash.graph, *(each.graph for each in crash.samples)] if crash else []
+    leaves = {n.leaf.key: n for each in graphs[::-1] if each for n in each.nodes if n.leaf}
+    # An input that asks for its gradient is a leaf too, and a new one in each iteration.
+    lasting = (
+        n
+        for n in map(leaves.get, fix.watched)
+        if n and n.leaf and (n.leaf.is_parameter or n.leaf.key in held | evidence.leaves)
+    )
+    expected = {need(each.leaf).key: each.name for each in lasting if each.name}
+    if fix.id == "keep_as_leaf":  # that leaf does not exist yet, so only its name is known
+        expected |= dict(enumerate(finding.carried_by[:1]))
+    return expected
 
 
 def _heading(fix: Fix, cell: NextCell) -> list[str]:

@@ -113,30 +113,25 @@ class Plan:
         return name not in self._evidence.classes or constructing([definition.node]) <= old
 
     def _must_stay(self, statement: Statement) -> bool:
-        binders = history.latest_binders(self._earlier)
+        """It builds a model, or it trains one. A lone `loss.backward()` does neither."""
+        binders, crash = history.latest_binders(self._earlier), self._evidence.crash
         models = binds(statement) & self._evidence.models
-        sites = (each.site for each in self._evidence.crash.calls) if self._evidence.crash else ()
+        recorded = (*crash.calls, *(each.call for each in crash.samples)) if crash else ()
+        was_seen = statement in self._running(each.site for each in recorded)
+        is_written = any(map(calls.backward_calls, statement.inside()))
         is_a_loop = any(isinstance(each.node, LOOPS) for each in statement.inside())
-        trains = (
-            any(map(calls.backward_calls, statement.inside()))
-            if is_a_loop
-            else statement in self._running(sites) and not calls.backward_calls(statement)
-        )
+        trains = (was_seen or is_written) and (is_a_loop or not is_written)
         return trains or any(binders.get(each) is statement for each in models)
+
+    def _needs_a_run(self, edited: Statement) -> bool:
+        if _essence(edited.node) not in map(_essence, self._versions(edited)):
+            return True
+        is_enough = self._fix.cut or calls.backward_calls(edited)  # to drop the graph in place
+        return (self._fix.uses_old_graph or not is_enough) and not self._must_stay(edited)
 
     def _needed(self, edited: Iterable[Statement]) -> set[Statement]:
         """What was edited, and what made a graph that a backward has spent and that is still wanted."""
-        fix, crash = self._fix, self._evidence.crash
-        found = {
-            each
-            for each in edited
-            if fix.uses_old_graph
-            or _essence(each.node) not in map(_essence, self._versions(each))
-            or not (fix.cut or calls.backward_calls(each))
-            if not (
-                self._must_stay(each) and _essence(each.node) in map(_essence, self._versions(each))
-            )
-        }
+        crash, found = self._evidence.crash, set(filter(self._needs_a_run, edited))
         need(not any(map(self._must_stay, found)))
         if crash is None or crash.graph is None:
             return found
