@@ -874,10 +874,12 @@ adam_lab
 assert "modified by an inplace operation" in adam_lab["Adam"].error.message
 assert adam_lab["fused Adam"].verdict == "wrong"
 assert adam_lab["fused Adam"].matches["model.layer.weight"].difference > 0.01
+assert adam_lab["fused Adam"].matches["model.layer.weight"].detail == "from step 3"
 
 # %% [markdown]
 # With fused Adam there is no error, and the gradients are wrong. Backward combines the old outputs
-# with the new weights, and no forward pass ever used those together.
+# with the new weights, and no forward pass ever used those together. The lab draws iteration 2, and
+# the gradients go wrong one iteration later. The backward is inside `retaining`, and "on demand" marks a saved copy.
 #
 # ### Detaching a view in place
 #

@@ -338,7 +338,7 @@ assert bt.replay(repaired, setup=setup).error is None
 #
 # Try some edits yourself. The line `embeddings = encoder(prompt)` has already run, and this is the
 # rest of the broken loop. Two of the four edits together make it right. Each of the other two, alone,
-# removes the error, but the loop then does not learn.
+# removes the error, but the loop then does not learn. Without `loss2`, its retain box does nothing.
 
 
 # %% tags=["folded"]
@@ -815,7 +815,8 @@ assert failure(first=True, second=True, cut=True) is None
 # %% [markdown]
 # Without the cut, each backward call frees what the next one needs, so both calls must retain. With
 # the cut, only the call on `loss2` matters. That is what the asker saw, and it is why we inferred
-# the cut and the encoder.
+# the cut and the encoder. If only the first call retains, the red label marks the *earlier* `embeddings`, from which
+# the update computed the present one.
 #
 # The reply's advice, to retain on `loss` alone, does remove the error if there is no cut and the
 # embeddings are a leaf. But the embeddings then get the gradients of both losses added together,

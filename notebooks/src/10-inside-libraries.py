@@ -764,7 +764,8 @@ assert not right.grad.any()  # the node ran for both losses, and gave zeros here
 
 # %% [markdown]
 # Both losses come from the same node, and the first call has freed all its
-# [saved tensors](../book/glossary.md#saved-tensor). Run that node only once:
+# [saved tensors](../book/glossary.md#saved-tensor). That node runs for both losses, so `right.grad`
+# is set too, to zeros. Run that node only once:
 #
 # ```diff add-the-losses
 # -    first.backward()

@@ -98,7 +98,7 @@ with bt.expect_error("second time", brief=True):
 net, batches = setup_spiking().values()
 with bt.watch():
     train_spiking(net, batches[:1])
-bt.draw(net[1].mem, params=net)
+bt.draw(net[1].mem)
 
 # %% [markdown]
 # After the first batch, `mem` still has a graph, and backward has freed its saved tensors. The second
@@ -383,7 +383,7 @@ memory, encoder, batches = setup_links().values()
 with bt.watch():
     train_links(memory, encoder, batches[:1])
 stored_message = memory.msg_s_store[0][-1]
-bt.draw(stored_message, params=encoder)
+bt.draw(stored_message)
 
 # %% [markdown]
 # `memory.detach()` detaches the states, but not the messages. A stored message still leads back into the

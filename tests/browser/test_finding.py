@@ -27,6 +27,7 @@ def search(page, site, query):
     return page.locator("#search-results li")
 
 
+@pytest.mark.thorough
 def test_a_pasted_message_leads_to_the_section_that_quotes_it(page, site):
     assert len(MESSAGES) > 12
     for message in MESSAGES:

@@ -55,7 +55,9 @@ def every_state(page, slide):
 
 
 @both_plans
-@pytest.mark.parametrize("size", [(1280, 720), (1920, 1080)], ids=str)
+@pytest.mark.parametrize(
+    "size", [(1280, 720), pytest.param((1920, 1080), marks=pytest.mark.thorough)], ids=str
+)
 def test_every_slide_can_be_read_in_every_state_and_the_keys_turn_it(page, archive, plan, size):
     problems = []
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))

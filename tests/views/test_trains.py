@@ -106,7 +106,7 @@ def test_the_terms_of_a_sum_are_told_apart():
     assert links(table) == {
         ("task", "encoder"): TRAINS,
         ("task", "head"): TRAINS,
-        ("term 2 of loss", "head"): TRAINS,
+        ("term 2 of the sum loss", "head"): TRAINS,
         ("penalty", "encoder"): ZERO,
     }
 

@@ -141,7 +141,8 @@ def _label(sources: list[_Source], is_whole: bool) -> str:
     for name, found in numbers.items():
         places = [str(each) for each in sorted(found) if each]
         which = f"{len(places)} terms" if places[3:] else f"term{'s' * bool(places[1:])} "
-        words.append(f"{which}{joined(places) * (not places[3:])} of {name}" if places else name)
+        whole = f"the sum {name}" if name.startswith("`") else name
+        words.append(f"{which}{joined(places) * (not places[3:])} of {whole}" if places else name)
     return joined(words)
 
 

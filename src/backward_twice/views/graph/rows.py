@@ -86,7 +86,9 @@ class RowGraph:
         styles = card.style.split()
         if self.moment.lit.intersection(box.nodes):
             styles = [*dict.fromkeys([*styles, "lit"])]
-        parts = [f"<b>{text.escape(card.title)}</b>"]
+        is_repeated = box.repeats > 1 and box.kind == "fold"
+        title = f"{box.repeats:,} × ({card.rows[0].text})" if is_repeated else card.title
+        parts = [f"<b>{text.escape(title)}</b>"]
         if box.kind == "carrier":
             parts.append("<span>carries the old graph</span>")
         elif box.kind == "leaves":
