@@ -60,12 +60,15 @@ def _of_a_state(problem: Problem) -> Iterator[Move]:
     keepers = problem.flow.keepers
     hooks = outside.hooks(problem, "detach_the_state", lambda at: _detaching(problem, keepers, at))
     deed = f"Detach {problem.subject} after each backward."
-    yield Move(kind, deed, problem.patches(*ways, *hooks), severing.once_old(problem))
+    yield Move(kind, deed, problem.patches(*ways), severing.once_old(problem))
     yield from [
         *stored,
         *_moves(problem, kind, "where it is used again", reads, _before_use),
         *made,
     ]
+    # Last, because a line in the user's own class is plainer than a hook.
+    if patches := problem.patches(*hooks):
+        yield Move(kind, deed, patches, severing.once_old(problem))
 
 
 def _of_a_result(problem: Problem) -> Iterator[Move]:
