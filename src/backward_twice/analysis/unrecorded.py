@@ -38,7 +38,6 @@ def unrecorded(crash: Crash, program: Program) -> Finding:
             " That graph was not recorded, so the cause is not known. Of the tensors that have a graph, "
             f"look first at {listed(names)}."
         )
-    is_a_cell = any(each.label.startswith("cell ") for each in crash.site.stack[-1:])
     return Finding(
         "second_backward",
         "unknown",
@@ -49,7 +48,7 @@ def unrecorded(crash: Crash, program: Program) -> Finding:
         (
             Fix(
                 "record",
-                _RECORD_A_CELL if is_a_cell else _RECORD,
+                _RECORD_A_CELL if crash.site.starts_in_a_cell else _RECORD,
                 "That takes one more run.",
                 "record",
                 "same",

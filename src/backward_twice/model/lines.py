@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+
+
+def is_cell(label: str) -> bool:
+    return re.fullmatch(r"cell \d+", label) is not None
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class CallStack:
     @property
     def place(self) -> SourceLine | None:
         return self.stack[0] if self.stack else None
+
+    @property
+    def starts_in_a_cell(self) -> bool:
+        return bool(self.stack) and is_cell(self.stack[-1].label)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from backward_twice.model.findings import Check, Fix
-from backward_twice.model.live import Operation
 from backward_twice.repair.behaviours import KINDS, Behaviour
 from backward_twice.repair.boundary import Age
-from backward_twice.repair.effects import Link, Loss
+from backward_twice.repair.effects import Link
+from backward_twice.repair.live.needs import with_needs
 from backward_twice.repair.moves.base import Move, Patch, Problem
 from backward_twice.repair.naming import Names, capital
 
@@ -101,10 +101,6 @@ def _fix(problem: Problem, names: Names, behaviour: Behaviour, answer: str) -> F
         trained=frozenset(
             each.leaf for each in effect.trains if each.loss is problem.training.failing
         ),
-        watched=frozenset(
-            each.leaf for each in effect.trains if each.loss in _in_the_loop(problem)
-        ),
-        old_nodes=frozenset(problem.boundary.old),
         asks=bool(effect.unreached) or effect.weakens,
         changes_the_past=behaviour.changes_the_past,
         check=Check(harm=_warnings(names, behaviour), stops_training=behaviour.stops_training),
@@ -114,15 +110,13 @@ def _fix(problem: Problem, names: Names, behaviour: Behaviour, answer: str) -> F
         kind = KINDS[move.id]
         cost = " ".join([kind.cost, *notes])
         return replace(
-            shared,
+            with_needs(shared, problem, move, effect),
             kind=kind.name,
             text=move.deed,
             cost=cost,
             id=move.id,
             gradient=kind.gradient,
             changes=patch,
-            uses_old_graph=_uses_old_graph(problem, move),
-            cut=_cut(problem, move),
         )
 
     moves = (behaviour.move, *behaviour.fallbacks)
@@ -139,30 +133,6 @@ def _fix(problem: Problem, names: Names, behaviour: Behaviour, answer: str) -> F
     is_meant = behaviour.move.id == "own_reset" and behaviour.move.patches
     changes, effect_in_words = () if is_meant else upstream.upstream, KINDS[upstream.id].cost
     return replace(first, other_ways=tuple(others), upstream=changes, effect=effect_in_words)
-
-
-def _in_the_loop(problem: Problem) -> list[Loss | None]:
-    boundary, training = problem.boundary, problem.training
-    is_repeated = boundary.loop and problem.program.runs_in(boundary.earlier.site, boundary.loop)
-    return [
-        training.failing,
-        *[training.earlier] * bool(is_repeated and boundary.age is Age.SHARED),
-    ]
-
-
-def _uses_old_graph(problem: Problem, move: Move) -> bool:
-    if KINDS[move.id].family in ("merge", "keep"):
-        return True
-    is_shared = problem.boundary.age is Age.SHARED
-    return move.id == "detach_for_one_loss" or (is_shared and move.id == "recompute")
-
-
-def _cut(problem: Problem, move: Move) -> frozenset[Operation]:
-    if KINDS[move.id].family not in ("cut", "reset") or move.id == "detach_for_one_loss":
-        return frozenset()
-    makers = {maker for _, maker in move.severed} | {c.node.id for c in problem.boundary.carriers}
-    nodes = (each for each in problem.boundary.graph.nodes if each.id in makers)
-    return frozenset((each.site.stack, each.op) for each in nodes if each.site)
 
 
 def _warnings(names: Names, behaviour: Behaviour) -> tuple[str, ...]:

@@ -240,9 +240,8 @@ def agreeing(finding: Finding) -> Finding:
 
 def _ran_twice(boundary: Boundary) -> bool:
     """The turns of a line are counted anew for each run of a cell."""
-    stack = boundary.call.site.stack
-    is_a_cell = bool(stack) and stack[-1].label.startswith("cell ")
-    return is_a_cell and boundary.is_one_line and not boundary.call.previous
+    call = boundary.call
+    return call.site.starts_in_a_cell and boundary.is_one_line and not call.previous
 
 
 def _remarks(problem: Problem) -> tuple[str, ...]:

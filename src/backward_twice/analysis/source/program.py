@@ -23,7 +23,7 @@ from backward_twice.analysis.source.syntax import (
 )
 from backward_twice.model.edits import FileChange, SourceEdit
 from backward_twice.model.evidence import FileText
-from backward_twice.model.lines import CallStack, SourceLine
+from backward_twice.model.lines import CallStack, SourceLine, is_cell
 
 
 class Program:
@@ -33,7 +33,7 @@ class Program:
         for path, text in texts.items():
             # It may have been edited since it ran, or be a cell with magics.
             with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-                module = notebook if text.label.startswith("cell ") else Scope()
+                module = notebook if is_cell(text.label) else Scope()
                 self.files[path] = SourceFile(path, text, module)
         self.statements = [each for file in self.files.values() for each in file.statements]
         self._frames: dict[CallStack | None, list[Statement]] = {}

@@ -11,7 +11,6 @@ from backward_twice.capture.frames import cells, names
 from backward_twice.capture.frames.files import text_of
 from backward_twice.capture.frames.owners import label_of
 from backward_twice.model.evidence import Crash, Evidence
-from backward_twice.model.graphs import Graph
 
 MAX_CELLS = 300  # the latest
 _latest: list[Evidence] = []
@@ -64,17 +63,10 @@ def _operations(evidence: Evidence) -> set[int]:
 
 
 def _renumber(crash: Crash) -> None:
+    """A stack keeps its lines, and their cell may have run again since."""
     steps = (each.last_step for each in crash.optimizers)
-    for site in {each.site for each in (crash, *steps, *crash.calls) if each}:
-        for line in site.stack:
-            line.relabel(label_of(line.file))
-    if crash.graph:
-        renumber_graph(crash.graph)
-
-
-def renumber_graph(graph: Graph) -> None:
-    """A node keeps the lines that made it, and their cell may have run again since."""
-    events = (each for n in graph.nodes for each in (n, n.reuse, n.used_by, n.freed_by))
-    for site in {each.site for each in events if each and each.site}:
-        for line in site.stack:
+    nodes = crash.graph.nodes if crash.graph else ()
+    events = (each for n in nodes for each in (n, n.reuse, n.used_by, n.freed_by))
+    for site in {each.site for each in (crash, *steps, *crash.calls, *events) if each}:
+        for line in site.stack if site else ():
             line.relabel(label_of(line.file))

@@ -25,6 +25,10 @@ from backward_twice.capture.recording import warning_lines
 from backward_twice.capture.torch_internals import is_tracing, never_compile
 
 Arguments = tuple[Any, ...]
+_Tensor: Any = torch.Tensor
+# The operations that we hear when an attribute of a tensor is read or assigned.
+GET_GRAD, SET_GRAD = _Tensor.grad.__get__, _Tensor.grad.__set__
+SET_DATA, SET_FLAG = _Tensor.data.__set__, _Tensor.requires_grad.__set__
 
 _lock = threading.Lock()
 _listeners: list[Listener] = []

@@ -19,7 +19,7 @@ from backward_twice.capture.graph.snapshot import names_of_leaves
 from backward_twice.capture.graph.stamps import stamp_of
 from backward_twice.capture.recording import crash, growth
 from backward_twice.capture.recording.cuts import CutTracker
-from backward_twice.capture.recording.listener import Arguments
+from backward_twice.capture.recording.listener import GET_GRAD, SET_DATA, SET_FLAG, Arguments
 from backward_twice.capture.recording.recorder import (
     RunningBackward,
     is_sampled,
@@ -57,9 +57,6 @@ _BOOKKEEPING = frozenset(
         "_record_function_exit._RecordFunction",
     }
 )
-_GET_GRAD = torch.Tensor.grad.__get__  # type: ignore[union-attr]
-_SET_FLAG = torch.Tensor.requires_grad.__set__  # type: ignore[attr-defined]
-_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -139,9 +136,9 @@ class Watcher(SharedRecorder):
         if self._is_in_step and not torch.is_grad_enabled():  # a closure switches it back on
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if name in _BOOKKEEPING or (name == "__set__" and func not in (_SET_DATA, _SET_FLAG)):
+        if name in _BOOKKEEPING or (name == "__set__" and func not in (SET_DATA, SET_FLAG)):
             return func(*args, **kwargs)
-        if name == "__get__" and func == _GET_GRAD:
+        if name == "__get__" and func == GET_GRAD:
             grad = func(*args)
             if grad is None and not args[0].is_leaf:
                 self.safely(self._note_missing_grad, args[0], sys._getframe(2))
@@ -151,7 +148,7 @@ class Watcher(SharedRecorder):
         result = super().operation(func, args, kwargs)
         if name == "__get__":
             name = getattr(getattr(func, "__self__", None), "__name__", name)
-        elif name == "requires_grad_" or (name == "__set__" and func == _SET_FLAG):
+        elif name == "requires_grad_" or (name == "__set__" and func == SET_FLAG):
             if self._tracked:
                 self.safely(self.cuts.note_flag, args[0], sys._getframe(2))
         elif name in _IN_PLACE_OPERATORS or (name[-1:] == "_" and name[-2:] != "__"):

@@ -20,7 +20,7 @@ from backward_twice.capture import torch_internals
 from backward_twice.capture.graph.snapshot import copy_walk
 from backward_twice.capture.graph.stamps import stamp_of
 from backward_twice.capture.graph.walk import is_leaf
-from backward_twice.capture.recording.listener import Arguments
+from backward_twice.capture.recording.listener import GET_GRAD, SET_GRAD, Arguments
 from backward_twice.capture.recording.recorder import (
     Recorder,
     RunningBackward,
@@ -212,10 +212,10 @@ class Bookkeeper(Recorder):
         if self._in_hand and not self._in_step:
             self.safely(self._note_writes, func, args, kwargs)
         result = super().operation(func, args, kwargs)
-        if func == writes.GET_GRAD:
+        if func == GET_GRAD:
             if result is not None and not self._in_step:
                 self.safely(self._note_read, args[0], result, sys._getframe(2))
-        elif func == writes.SET_GRAD:
+        elif func == SET_GRAD:
             if args[1] is not None and (part := self._parts.get(args[0])):
                 part.in_grad |= part.in_hand
         elif func in writes.STARTS_TRAINING:

@@ -14,20 +14,15 @@ import torch
 
 from backward_twice.capture import torch_internals
 from backward_twice.capture.graph.walk import is_leaf
-from backward_twice.capture.recording.listener import Arguments
+from backward_twice.capture.recording.listener import GET_GRAD, SET_GRAD, Arguments
 from backward_twice.capture.recording.recorder import Recorder, RunningBackward, tensors_in
 from backward_twice.capture.runs.kinks import kinks_of, may_have_kinks
 from backward_twice.capture.runs.memory import MemoryMeter
 from backward_twice.capture.runs.running import Function, Setup, attempt, bind, build, seeded
+from backward_twice.capture.runs.setup_leaves import spellings
 from backward_twice.capture.runs.successors import storage_of
 from backward_twice.capture.runs.updates import UpdateTracker
-from backward_twice.capture.runs.writes import (
-    GET_GRAD,
-    SET_GRAD,
-    STARTS_TRAINING,
-    is_torchs,
-    targets_of,
-)
+from backward_twice.capture.runs.writes import STARTS_TRAINING, is_torchs, targets_of
 from backward_twice.model.graphs import Call, Graph
 from backward_twice.model.journal import Audience
 from backward_twice.model.lines import CallStack
@@ -87,6 +82,7 @@ class _UpdateListener(_Measurer):
     def __init__(self, things: Mapping[str, Any], audience: Audience) -> None:
         super().__init__()
         self._tracker: UpdateTracker = self._aside(UpdateTracker, things, audience)
+        self.variables = self._aside(spellings, things) or {}
         self._audience = audience
         self._taps: dict[int, Any] = {}
         self.meter.before_operation = self._note_kinks
@@ -193,7 +189,7 @@ class _UpdateListener(_Measurer):
         super().finish()
         self.meter.before_operation = None  # It would keep this run's tensors in a cycle.
         self._aside(self._tracker.finish)
-        self.variables = self._tracker.variables
+        self.variables |= self._tracker.variables
 
 
 def _is_plain_leaf(value: object) -> bool:

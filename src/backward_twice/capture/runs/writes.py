@@ -7,13 +7,11 @@ from typing import Any
 
 import torch
 
-from backward_twice.capture.recording.listener import Arguments
+from backward_twice.capture.recording.listener import SET_DATA, SET_FLAG, Arguments
 from backward_twice.capture.recording.recorder import tensors_in
 from backward_twice.capture.runs.successors import storage_of
 
-_Tensor: Any = torch.Tensor
-GET_GRAD, SET_GRAD, _SET_DATA = _Tensor.grad.__get__, _Tensor.grad.__set__, _Tensor.data.__set__
-STARTS_TRAINING = (_Tensor.requires_grad_, _Tensor.requires_grad.__set__, _Tensor.retain_grad)
+STARTS_TRAINING = (torch.Tensor.requires_grad_, SET_FLAG, torch.Tensor.retain_grad)
 
 
 def is_torchs(caller: FrameType) -> bool:
@@ -27,7 +25,7 @@ def targets_of(func: Any, args: Arguments, kwargs: dict[str, Any]) -> list[torch
     """The tensors that an operation writes to."""
     name = getattr(func, "__name__", "")
     is_in_place = name.endswith("_") and not name.endswith(("__", "requires_grad_", "detach_"))
-    if is_in_place or name in ("__setitem__", "__iadd__", "__isub__") or func == _SET_DATA:
+    if is_in_place or name in ("__setitem__", "__iadd__", "__isub__") or func == SET_DATA:
         return list(tensors_in(args[:1]))
     return list(tensors_in([kwargs["out"]])) if "out" in kwargs else []
 
