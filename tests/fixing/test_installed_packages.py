@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support import installing
+from tests.support import installing, kernels
 from tests.support.cases import copy_of, folder_of
 from tests.support.forking import command, diagnose, fix
 from tests.support.patches import added_lines, agree, fixed_outcome, outcome_of
@@ -41,7 +41,7 @@ class Scaled(torch.nn.Linear):
         return super().forward(x) * self.scale{call}
 
 
-def fit(model, data):
+def fit(model, data, note=None):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for x in data:
         optimizer.zero_grad()
@@ -132,6 +132,70 @@ def test_a_packages_cache_is_cleared_from_outside(cache, loop, tmp_path):
     right = project(tmp_path / "two", script, edit=("* self.scale()", "* self.bias.exp()"))
     patch = fix("train.py", folder=folder).passed[0]["patch"]
     assert cache in patch and trains_as(folder, patch, right)
+
+
+# The edit of `fit` that calls for each kind of hook, and what `fit` is then given.
+ITS_OPTIMIZER = "):\n    optimizer = torch.optim.SGD(model.parameters(), 0.1)"
+HOOKS = {
+    "register_optimizer_step_post_hook": (("", ""), ""),
+    "optimizer.register_step_post_hook": ((ITS_OPTIMIZER, ", optimizer=None):"), ", optimizer"),
+    "model.register_forward_pre_hook": (("optimizer", "# optimizer"), ""),
+}
+INTERRUPTED = """\
+from torch.optim.optimizer import _global_optimizer_post_hooks
+
+model, other = Neuron(), Neuron()
+optimizer = torch.optim.SGD({held}.parameters(), 0.1)
+
+def batches():
+    yield from private_data
+    assert len(hooks()) == 1
+    raise KeyboardInterrupt
+
+def hooks():
+    tables = _global_optimizer_post_hooks, optimizer._optimizer_step_post_hooks, model._forward_pre_hooks
+    return [hook for each in tables for hook in each.values() if hook.__module__ == "__main__"]
+"""
+CALL = """\
+fit(
+    model,  # a comment
+
+    batches(), '''two
+lines'''{given}
+)  # another
+"""
+
+
+def interrupted(parent, hook):
+    """A project that has the package, and the statement that calls it."""
+    edit, given = HOOKS[hook]
+    script = INTERRUPTED.format(held="model" if given else "other")
+    return project(parent, script, edit=edit), CALL.format(given=given)
+
+
+@pytest.mark.parametrize("start", ["", "return "])
+@pytest.mark.parametrize("hook", HOOKS)
+def test_no_hook_is_left_when_the_packages_loop_is_interrupted(hook, start, tmp_path):
+    folder, call = interrupted(tmp_path, hook)
+    with (folder / "train.py").open("a") as script:
+        script.write(f"def main():\n    {start}{call}")
+        script.write("try:\n    main()\nexcept KeyboardInterrupt:\n    print(len(hooks()))\n")
+    patch = diagnose("train.py", folder=folder).first["fixes"][0]["patch"]
+    assert f"with {hook}(detach_the_state):" in added_lines(patch)
+    assert "# a comment" in patch and "+lines" not in patch and "-lines" not in patch
+    assert outcome_of(folder, "train.py", patch).numbers == [0]
+
+
+@pytest.mark.parametrize("hook", HOOKS)
+def test_no_hook_is_left_in_a_notebook(hook, tmp_path):
+    folder, call = interrupted(tmp_path, hook)
+    with kernels.started(folder) as kernel:
+        kernel.crash([(folder / "train.py").read_text(), call])
+        cell = kernel.choose()
+        assert f"with {hook}(detach_the_state):" in cell and "two\nlines" in cell
+        ran = kernel.run(cell)
+        assert not ran.error, ran  # an interrupt has no message
+        kernel.check("import sys; assert sys.last_type is KeyboardInterrupt and not hooks()")
 
 
 def test_the_report_to_send_has_a_diff_that_works_and_nothing_of_the_users(tmp_path):

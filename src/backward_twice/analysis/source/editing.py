@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from backward_twice.analysis.source.syntax import Scope, SourceFile, Statement, unknown_names
 from backward_twice.model.edits import FileChange, Position, SourceEdit
+from backward_twice.model.lines import is_cell
 
 T = TypeVar("T")
 Edits = Iterator[SourceEdit]
@@ -45,9 +47,19 @@ def _indented(code: str, margin: str) -> str:
     return "\n".join(line and margin + line for line in code.split("\n"))
 
 
+def _unit_of(file: SourceFile) -> str:
+    return next(filter(None, map(margin_of, file.statements)), "    ")
+
+
+def _lines_in_strings(statement: Statement) -> set[int]:
+    """Their margin may be a part of the string."""
+    strings = (n for n in ast.walk(statement.node) if isinstance(n, (ast.Constant, ast.JoinedStr)))
+    return {n + 1 for each in strings for n in range(each.lineno, each.end_lineno or 0)}
+
+
 def under(header: str, codes: Iterable[str], file: SourceFile) -> str:
     """A compound statement, indented as the file's own are."""
-    unit = next(filter(None, map(margin_of, file.statements)), "    ")
+    unit = _unit_of(file)
     return "\n".join([f"{header}:", *(_indented(each, unit) for each in codes)])
 
 
@@ -74,6 +86,17 @@ def insert_before(statement: Statement, *codes: str) -> SourceEdit:
         Position(statement.first, 0),
         "".join(f"{_indented(each, indent)}\n" for each in codes),
     )
+
+
+def put_under(header: str, statement: Statement) -> Edits:
+    """Indent it where it stands, so that it keeps its comments and its strings."""
+    need(_indentation(statement) is not None)
+    yield insert_before(statement, f"{header}:")
+    margin, unit = margin_of(statement), _unit_of(statement.file)
+    for number in set(range(statement.first, statement.last + 1)) - _lines_in_strings(statement):
+        if (line := statement.file.lines[number - 1]).strip():
+            column = len(os.path.commonprefix([margin, line]))
+            yield _insertion(statement, Position(number, column), unit)
 
 
 def replace(statement: Statement, node: ast.expr | ast.stmt, text: str) -> SourceEdit:
@@ -131,8 +154,7 @@ def margin_of(statement: Statement) -> str:
 def code_of(statement: Statement, rewritten: Mapping[ast.expr, str] | None = None) -> str:
     """Its text with no margin, and with another text for some of its expressions."""
     file, parts = statement.file, set(ast.walk(statement.node))
-    strings = (each for each in parts if isinstance(each, (ast.Constant, ast.JoinedStr)))
-    need(all(each.end_lineno == each.lineno for each in strings))
+    need(not _lines_in_strings(statement))
     start, stop = file.span(statement.node)
     others = [replace(statement, *each) for each in (rewritten or {}).items() if each[0] in parts]
     edits = [
@@ -181,8 +203,8 @@ def changes_from(
         file = files[path]
         change = FileChange(path, file.label, file.text, tuple(group), file.stored)
         need(all(one.stop <= other.start for one, other in itertools.pairwise(change.edits)))
-        is_cell = file.label.startswith("cell ")  # it sees the variables of the other cells
-        elsewhere = file.statements[0].scope.bound if is_cell else set()
+        # A cell sees the variables of the other cells.
+        elsewhere = file.statements[0].scope.bound if is_cell(file.label) else set()
         try:
             need(unknown_names(change.after) - elsewhere <= file.unknown_names)
         except SyntaxError as error:

@@ -47,10 +47,9 @@ def _in_a_hook(
     name = editing.unused_name(wish, entry.scope)
     definition = editing.under(f"def {name}(*_)", code(entry), entry.file)
     *before, call = register(problem, entry, name)
-    hook = editing.unused_name("hook", entry.scope)
-    yield editing.insert_before(entry, *before, definition, "", f"{hook} = {call}")
-    if not isinstance(entry.node, ast.Return):
-        yield editing.insert_after(entry, f"{hook}.remove()")
+    yield editing.insert_before(entry, *before, definition, "")
+    # The handle removes its hook however the block ends, also by an error or an interrupt.
+    yield from editing.put_under(f"with {call}", entry)
 
 
 def _after_each_step(problem: Problem, entry: Statement, name: str) -> list[str]:
