@@ -17,7 +17,7 @@ from sphinx.application import Sphinx
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from backward_twice.views.widgets.widget import STATIC_VARIABLE
+from backward_twice.views.display import STATIC_VARIABLE
 from tools.book import gpu_notebook, passages
 from tools.book.address import Address
 from tools.book.chapters import all_chapters

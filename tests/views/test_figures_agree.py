@@ -5,14 +5,19 @@ import inspect
 import re
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pytest
 import torch
 
 import backward_twice as bt
+from backward_twice import lessons
+from backward_twice.capture.runs.running import source_of
+from backward_twice.capture.runs.trial import run_trial
 from backward_twice.views.graph import figures
 from tests.support.case_loops import CASE_LOOPS, case_loop
+from tools.book import first_page
 
 
 @dataclass
@@ -35,7 +40,7 @@ def lines_of_the_loop(function):
     return range(loops[-1].lineno, loops[-1].end_lineno + 1) if loops else range(0)
 
 
-def traced_replay(function, setup):
+def traced(function, run):
     runs, loop = [], lines_of_the_loop(function)
 
     def trace(frame, event, _):
@@ -56,7 +61,7 @@ def traced_replay(function, setup):
     before = sys.gettrace()
     sys.settrace(trace)
     try:
-        return bt.replay(function, setup=setup), runs
+        return run(), runs
     finally:
         sys.settrace(before)
 
@@ -83,7 +88,7 @@ def check_parts(nodes, label_of, runs):
 
 
 def check_figures(function, setup):
-    stepper, runs = traced_replay(function, setup)
+    stepper, runs = traced(function, lambda: bt.replay(function, setup=setup))
     source = stepper._source
     for index, line in enumerate(stepper._lines):
         rows = stepper._graph(index)
@@ -156,3 +161,99 @@ def shares_a_node_that_saves_nothing(weight):
 )
 def test_a_node_belongs_to_the_iteration_that_made_it(function):
     check_figures(function, lambda: {"weight": torch.ones(2, requires_grad=True)})
+
+
+def checked_in_place_figure(function, setup):
+    trial, runs = traced(function, lambda: run_trial(function, setup))
+    assert "modified by an inplace operation" in trial.error.message
+    # A late error is run twice, and the figure is of the second run.
+    starts = [n for n, run in enumerate(runs) if run.line == runs[0].line]
+    before = runs[starts[-1]].iteration - runs[0].iteration
+    runs = [replace(run, iteration=run.iteration - before) for run in runs[starts[-1] :]]
+    failure = trial.error.failure
+    rows = figures.failing_graph(failure, source_of(function))
+    check_parts(failure.graph.nodes, lambda key: rows.labels.get(rows.groups.get(key), ""), runs)
+    return rows
+
+
+def retains(cell, optimizer, data):
+    state = torch.zeros(8, 4)
+    for x in data:
+        state = cell(x, state)
+        loss = state.square().mean()
+        loss.backward(retain_graph=True)
+        optimizer.step()
+
+
+def retains_and_steps_late(cell, optimizer, data):
+    state = torch.zeros(8, 4)
+    for n in range(9):
+        state = cell(data[0], state)
+        state.sum().backward(retain_graph=True)
+        if n == 4:
+            optimizer.step()
+
+
+def retains_what_follows_backward(cell, optimizer, data):
+    state = cell(data[0]).exp()
+    for x in data:
+        loss = state.sin().sum()
+        loss.backward(retain_graph=True)
+        state = cell(x, state)
+        optimizer.step()
+
+
+def steps_between_two_losses(cell, optimizer, data):
+    for x in data:
+        state = cell(x, cell(x))
+        state.sum().backward(retain_graph=True)
+        optimizer.step()
+        state.exp().sum().backward()
+
+
+def overwrites_a_new_result(cell, optimizer, data):
+    for x in data:
+        state = cell(x)
+        state += 1
+        state.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("function", "headings", "carriers"),
+    [
+        (retains, ["used by iteration 1", "iteration 2", "iteration 3"], ["state"]),
+        (
+            retains_and_steps_late,
+            ["made before iteration 5", "iteration 5", "iteration 6"],
+            [],  # the recorder reads names only at a few turns
+        ),
+        (retains_what_follows_backward, ["made before iteration 2", "iteration 2"], ["state"]),
+        (
+            steps_between_two_losses,
+            ["shared with an earlier backward", "only in this backward"],
+            ["state"],
+        ),
+        (overwrites_a_new_result, [], []),
+    ],
+)
+def test_the_in_place_error_has_true_headings(function, headings, carriers):
+    rows = checked_in_place_figure(function, first_page.setup)
+    shown = rows.html()
+    assert re.findall(r'bt-part"><b>(.*?)</b>', shown) == headings
+    assert [each.names[0] for each in rows.carriers] == carriers
+    names = re.findall(r'bt-name">→ (.*?)<', shown)
+    assert len(names) == len(set(names))
+    if function is retains:
+        assert names == ["earlier state #1", "earlier state #2", "state", "loss"]
+
+
+@pytest.mark.slow
+def test_the_books_loops_with_only_the_graph_retained(tmp_path):
+    broken, two_items = case_loop("03", tmp_path)
+    for loop, setup in [
+        (first_page.train, first_page.setup),
+        (broken, partial(two_items, length=3)),
+    ]:
+        retaining = lessons.patched(loop, "-loss.backward()\n+loss.backward(retain_graph=True)")
+        labels = checked_in_place_figure(retaining, setup).labels
+        assert [*labels.values()] == ["used by iteration 1", "iteration 2", "iteration 3"]

@@ -85,7 +85,7 @@ def split_graph(
     return Split(frozenset(old), tuple(carriers), freed_by)
 
 
-def _is_below(site: CallStack | None, call: CallStack, program: Program | None) -> bool:
+def is_below(site: CallStack | None, call: CallStack, program: Program | None = None) -> bool:
     """Does this site stand after the call, in the function where their stacks part?"""
     for here, there in zip(
         reversed(site.stack if site else ()), reversed(call.stack), strict=False
@@ -103,7 +103,7 @@ def _extend_past_backward(
 ) -> set[int]:
     """What an iteration computes after its backward is old too, and may be the state itself."""
     late = [
-        node.id for node in graph.nodes if node.id in stale and _is_below(node.site, call, program)
+        node.id for node in graph.nodes if node.id in stale and is_below(node.site, call, program)
     ]
     wider = old | graph.under(*late)
     before, after = (

@@ -47,7 +47,7 @@ class Result:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
 
     def variable(self, name: str) -> str:
-        """The reader's name for a key of `matches`, which only numbers what the function made."""
+        """A key of `matches` as the reader's code spells it, such as `net[0].weight`."""
         return self.variables.get(name, name)
 
     @property

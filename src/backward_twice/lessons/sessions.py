@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from backward_twice.lessons.terminal import child_environment
 from backward_twice.views import text
-from backward_twice.views.display import Snippet
+from backward_twice.views.display import STATIC_VARIABLE, Snippet
 
 
 def session(cells: Sequence[str | None]) -> list[Snippet]:
@@ -19,7 +19,7 @@ def session(cells: Sequence[str | None]) -> list[Snippet]:
     done = subprocess.run(
         [sys.executable, "-c", f"import {__name__} as sessions; sessions._run()"],
         input=json.dumps(list(cells)),
-        env=child_environment(),
+        env=child_environment() | {STATIC_VARIABLE: ""},  # these cells do show their numbers
         stdout=subprocess.PIPE,
         encoding="utf-8",
         check=True,

@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import dataclass
 from typing import Any
+
+from backward_twice.model.lines import SourceLine
+
+STATIC_VARIABLE = "BACKWARD_TWICE_STATIC"  # set by the book's build
+
+
+def is_for_site() -> bool:
+    return bool(os.environ.get(STATIC_VARIABLE))
+
+
+def file_label(place: SourceLine) -> str:
+    """What a figure calls a line's file. The site's pages print no cell numbers."""
+    return "notebook" if place.label.startswith("cell ") and is_for_site() else place.label
 
 
 def shell() -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from backward_twice.capture import torch_internals
-from backward_twice.capture.frames.names import Named, search
+from backward_twice.capture.frames.names import Named, search, tensors_among
 from backward_twice.capture.recording.recorder import parameters_of
 from backward_twice.capture.runs.running import Setup, build
 
@@ -36,6 +36,13 @@ def named_leaves(things: Mapping[str, Any]) -> dict[int, Named]:
                 if tensor.is_leaf:
                     leaves.setdefault(id(tensor), (name, tensor))
     return leaves
+
+
+def spellings(things: Mapping[str, Any]) -> dict[str, str]:
+    """Each leaf's name as code and graphs spell it: `net[0].weight` for `net.0.weight`."""
+    found = tensors_among(search(things.items(), set()))
+    paths = {id(tensor): path for path, tensor in reversed(found)}
+    return {name: paths.get(key, name) for key, (name, _) in named_leaves(things).items()}
 
 
 def handed_over(things: Mapping[str, Any]) -> set[int]:

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from backward_twice.analysis.pictures.outline import Box, owner_of, split_name
-from backward_twice.model.graphs import Node, Saved
+from backward_twice.model.graphs import Name, Node, Saved
 from backward_twice.model.lines import SourceLine
 from backward_twice.model.live import STAND_IN
 from backward_twice.views import text
+from backward_twice.views.display import file_label
 
 MAX_ROWS = 4
 MAX_NAME = 30
 FROM_BEFORE = "graph from before the crash"
 _STATE_WORDS = {"packed": "on demand"}
-_PLAIN_WORDS = {"self": "input", "mat1": "input", "tensors": "saved", "result0": "result"}
+_PLAIN_WORDS = {
+    "self": "input",
+    "mat1": "input",
+    "mat2": "matrix",
+    "tensors": "saved",
+    "result0": "result",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ def line_label(place: SourceLine | None, viewpoint: SourceLine | None) -> str:
         return "line unknown"
     if viewpoint is None or place.file == viewpoint.file:
         return f"line {place.line}"
-    where = place.label if place.function.startswith("<") else place.function
+    where = file_label(place) if place.function.startswith("<") else place.function
     return f"{text.shorten(where, 14)}, line {place.line}"
 
 
@@ -84,6 +91,26 @@ def held_bytes(nodes: Iterable[Node], leaves: Iterable[Node]) -> int:
     return sum(sizes.values())
 
 
+def _first_paths(names: Sequence[Name]) -> list[str]:
+    """One name for each output."""
+    return [*{name.output: name.path for name in reversed(names)}.values()]
+
+
+def _earlier_names(nodes: Collection[Node]) -> dict[int, str]:
+    """Names for the nodes whose variable now holds another. Namesakes are numbered, oldest first."""
+    live = {name.path for node in nodes for name in node.live_names}
+    namesakes: dict[str, list[int]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda each: each.sequence):
+        if not (node.leaf or node.live_names) and live.intersection(_first_paths(node.names)):
+            namesakes[node.names[0].path].append(node.id)
+    found = {}
+    for path, keys in namesakes.items():
+        for number, key in enumerate(keys, 1):
+            mark = f" #{number}" * (len(keys) > 1)
+            found[key] = text.shorten(f"earlier {path}", MAX_NAME - len(mark)) + mark
+    return found
+
+
 class CardWriter:
     """Writes the cards of one moment, in the order of the forward pass."""
 
@@ -94,7 +121,7 @@ class CardWriter:
         self.leaves = {
             n.leaf.address: n for n in moment.nodes.values() if n.leaf and n.leaf.address
         }
-        self.live_paths = {name.path for n in moment.nodes.values() for name in n.live_names}
+        self.earlier_names = _earlier_names(moment.nodes.values())
         self.counted: set[int] = set()
 
     def card(self, box: Box) -> Card | None:
@@ -134,7 +161,7 @@ class CardWriter:
         return Card("leaves", text.shorten(title, 24), rows=rows, tooltip=tooltip)
 
     def _operation(self, node: Node) -> Card:
-        rows = [self._saved_row(saved) for saved in node.saved]
+        rows = [self._saved_row(node, saved) for saved in node.saved]
         if len(rows) > MAX_ROWS:
             rows[MAX_ROWS - 1 :] = [Row("note", f"and {len(rows) - MAX_ROWS + 1} more")]
         place = node.place
@@ -150,16 +177,28 @@ class CardWriter:
         names = node.live_names or (() if self.moment.only_live_names else node.names)
         if not names or (node.id in self.tagged and not self.moment.only_live_names):
             return []
-        first_of_each = {name.output: name.path for name in reversed(names)}
-        if not node.live_names and self.live_paths.intersection(first_of_each.values()):
-            first_of_each = {0: f"earlier {names[0].path}"}
-        return [Row("name", "→ " + text.shorten(", ".join(first_of_each.values()), MAX_NAME))]
+        own = text.shorten(", ".join(_first_paths(names)), MAX_NAME)
+        return [Row("name", "→ " + self.earlier_names.get(node.id, own))]
 
-    def _saved_row(self, saved: Saved) -> Row:
+    def _weight_of(self, node: Node) -> Node | None:
+        """The leaf that is a matrix product's second factor, by the edges: a hook hides its memory."""
+        # The first factor is saved only if the second needs a gradient, and so has the last edge.
+        if not any(s.name in ("self", "mat1") and s.state != "freed" for s in node.saved):
+            return None
+        factor = self._last_input(node)
+        if factor and factor.op == "T":
+            factor = self._last_input(factor)
+        return factor if factor and factor.leaf else None
+
+    def _last_input(self, node: Node) -> Node | None:
+        return self.moment.nodes.get(node.inputs[-1].node) if node.inputs else None
+
+    def _saved_row(self, node: Node, saved: Saved) -> Row:
         label = re.sub(r"^\w+", lambda match: _PLAIN_WORDS.get(match[0], match[0]), saved.name)
         leaf = None if _is_result(saved) else self.leaves.get(saved.address)
-        if leaf and leaf.name:
-            label = split_name(leaf.name)[1]
+        named = leaf or (self._weight_of(node) if saved.name == "mat2" else None)
+        if named and named.name:
+            label = split_name(named.name)[1]
         elif saved.is_parameter:
             label = "parameter"
         label = text.shorten(label, 16)

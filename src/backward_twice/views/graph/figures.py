@@ -6,7 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from backward_twice.analysis.carriers import Carrier, Split, split_graph
-from backward_twice.analysis.pictures.iterations import split_by_iteration
+from backward_twice.analysis.pictures.iterations import (
+    SHARED,
+    UNSHARED,
+    label_before,
+    parts_by_age,
+    split_by_iteration,
+)
 from backward_twice.analysis.pictures.outline import outline, owner_of
 from backward_twice.analysis.pictures.unfolding import MAX_UNFOLDED, operations_to_open
 from backward_twice.capture.torch_internals import compatibility_note
@@ -80,10 +86,11 @@ def failure_picture(failure: Failure, *, with_history: bool) -> Picture:
 
 
 def failing_graph(failure: Failure, source: Source) -> RowGraph:
-    """The last panel of `failure_picture`, as rows that stand beside `source`."""
+    """The graph that the failing backward found, as rows that stand beside `source`."""
     graph, moment = failure.graph, Moment(failure.graph.by_id, failure.raiser)
     if (split := split_by_iteration(failure)) is None:
-        return RowGraph(moment, source)
+        parts = parts_by_age(failure)
+        return RowGraph(moment, source, parts.groups, parts.labels, parts.carriers)
     labels = part_labels(graph, split, failure.call)
     return RowGraph(moment, source, parts_of(graph, split), labels, split.carriers)
 
@@ -113,11 +120,8 @@ def parts_of(graph: Graph, split: Split) -> dict[int, int]:
 def part_labels(graph: Graph, split: Split, call: Call) -> dict[int, str]:
     earlier = split.freed_by
     if earlier is None or earlier.site is not call.site:
-        return {OLD: "shared with an earlier backward", NEW: "only in this backward"}
-    old = (graph.by_id[each] for each in split.old)
-    if all(node.leaf or node.used_by is earlier for node in old):
-        return {OLD: f"used by iteration {earlier.repetition}", NEW: f"iteration {call.repetition}"}
-    return {OLD: f"made before iteration {call.repetition}", NEW: f"iteration {call.repetition}"}
+        return {OLD: SHARED, NEW: UNSHARED}
+    return {OLD: label_before(graph, split.old, earlier, call), NEW: f"iteration {call.repetition}"}
 
 
 def _split_scene(

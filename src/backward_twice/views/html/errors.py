@@ -8,7 +8,7 @@ import re
 from backward_twice.model.lines import CallStack
 from backward_twice.model.runs import Raised
 from backward_twice.views import text
-from backward_twice.views.display import Snippet
+from backward_twice.views.display import Snippet, file_label
 from backward_twice.views.html.listing import is_edited
 
 MAX_FRAMES = 4
@@ -42,7 +42,7 @@ def _frames(site: CallStack) -> list[tuple[str, str]]:
     for place in reversed(stack[:MAX_FRAMES]):
         is_nameless = place.function.startswith("<") or is_edited(place.file)
         function = "" if is_nameless else f", in {place.function}"
-        frames.append((f"{place.label}, line {place.line}{function}", place.source.strip()))
+        frames.append((f"{file_label(place)}, line {place.line}{function}", place.source.strip()))
     return frames
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from backward_twice.model.lines import Source, SourceLine
 from backward_twice.views import text
+from backward_twice.views.display import file_label
 
 NO_SOURCE = '<p class="bt-remark">Python has not kept the source of this function.</p>'
 _VERDICT = re.compile(r"(?<=^def )(broken|repaired)\w*")
@@ -62,7 +63,8 @@ def by_file(places: Iterable[SourceLine]) -> list[tuple[str, list[tuple[int, str
         lines = sorted((place for place in known if place.file == file), key=lambda p: p.line)
         sources = textwrap.dedent("\n".join(text.printable(p.source) for p in lines)).split("\n")
         names = [
-            p.label if p.function.startswith("<") or is_edited(file) else p.function for p in lines
+            file_label(p) if p.function.startswith("<") or is_edited(file) else p.function
+            for p in lines
         ]
         numbered = [(place.line, each) for place, each in zip(lines, sources, strict=True)]
         blocks.append((text.listing(names, limit=len(names)), numbered))

@@ -9,24 +9,22 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import json
-import os
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
 from backward_twice.views import text
-from backward_twice.views.display import Shown, in_notebook
+from backward_twice.views.display import Shown, in_notebook, is_for_site
 from backward_twice.views.graph.layout import MissingToolError
 from backward_twice.views.widgets.controls import PIECE_BREAK, Control, State, static_control
 
-# Set by the book's build, whose pages would otherwise store every frame a second time.
-STATIC_VARIABLE = "BACKWARD_TWICE_STATIC"
 VIEW_TYPE = "application/vnd.jupyter.widget-view+json"
 _NO_KERNEL = "If this figure does not respond, run its cell again."
 
 
 def can_be_live() -> bool:
-    is_wanted = in_notebook() and not os.environ.get(STATIC_VARIABLE)
+    # The site's pages would otherwise store every frame a second time.
+    is_wanted = in_notebook() and not is_for_site()
     return is_wanted and importlib.util.find_spec("ipywidgets") is not None
 
 
