@@ -42,7 +42,9 @@ def first_change(links: Sequence[Link], reference: str) -> str:
     if link.delivery.fate == "none":
         return f"{loss} gives {link.part} no gradient. In {reference}, it gives one."
     if link.delivery.fate == "read":
-        return f"The code reads the gradient of {link.part}, but no update of that tensor follows."
+        return (
+            f"The code reads the gradient of {link.part}, but never goes on with an update of it."
+        )
     return f"{loss} gives {link.part} {_WORDS[link.delivery.fate]}, but {reference} trains it."
 
 

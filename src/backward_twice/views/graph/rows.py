@@ -24,8 +24,8 @@ LEGEND = (
     '<p class="bt-legend"><span class="bt-key-held">● saved tensors are held</span> '
     '<span class="bt-key-plain">○ they are freed</span> '
     '<span class="bt-key-plain">◆ changed after they were saved</span> '
-    '<span class="bt-key-plain">◐ kept by a hook</span> '
-    '<span class="bt-key-leaves">■ a parameter or other leaf</span> '
+    '<span class="bt-key-plain">◐ on demand, from a hook</span> '
+    '<span class="bt-key-leaves">■ a leaf or parameter, at each use</span> '
     '<span class="bt-key-plain">→ the variable that holds the result</span><br>'
     "Each row is a node, named after its operation: Addmm and Mm are linear layers. "
     "Arrows follow the forward pass, and backward runs against them.</p>"

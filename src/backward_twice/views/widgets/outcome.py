@@ -72,7 +72,7 @@ def _what_was_compared(result: Result, reference: str) -> str:
 def describe_waste(result: Result, waste: Waste) -> str:
     rival = f"“{waste.rival}”"
     if waste.kind == "stray gradients":
-        stray = (f"`{name}`" for name, each in result.matches.items() if each.is_stray)
+        stray = (f"`{result.variable(n)}`" for n, each in result.matches.items() if each.is_stray)
         return f"It also computes gradients for {text.listing(stray, 2)}, which nothing uses."
     if waste.kind == "retaining":
         return f"It does not need to retain the graph: {rival} is right without that."
