@@ -15,7 +15,7 @@ ifneq ($(filter test test-all,$(MAKECMDGOALS)),)
 OR_RECORD := || { echo "The build failed. Running the notebooks to record what passes."; $(PYTEST) notebooks; exit 1; }
 endif
 
-.PHONY: book test test-fast test-all test-torch test-colab test-wine lint lab workshop notebooks benchmarks pictures-work
+.PHONY: book test test-fast test-all test-torch test-colab test-wine lint lab workshop slides notebooks benchmarks pictures-work
 
 book: pictures-work  ## Run every notebook and write the site to _build/html
 	@echo "Running every notebook. This takes a few minutes."
@@ -46,7 +46,7 @@ test-wine: $(READY)  ## The command line on Python and torch for Windows, under 
 
 lint: $(READY)
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check src tools tests benchmarks book notebooks/src conftest.py
+	$(BIN)/ruff format --check src tools tests benchmarks book workshop notebooks/src conftest.py
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -54,7 +54,10 @@ lab: $(READY)  ## Open the chapters in JupyterLab
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01-what-backward-frees.ipynb
 
 workshop: book  ## Write _build/backward-twice-workshop.zip
-	$(BIN)/python -m tools.workshop.archive
+	$(ONE_THREAD) $(BIN)/python -m tools.workshop.archive
+
+slides: $(READY)  ## Write only the two decks, into _build/slides
+	$(ONE_THREAD) $(BIN)/python -m tools.workshop.slides
 
 notebooks: $(READY)  ## Derive notebooks/*.ipynb and the README's picture
 	$(BIN)/python -m tools.book.chapters

@@ -2,7 +2,7 @@ title: Backward Twice
 author: the Backward Twice authors
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [_build, ".*", "**/.*", book/programs, notebooks/src, src, tests, docs]
+exclude_patterns: [_build, ".*", "**/.*", book/programs, notebooks/src, src, tests, docs, workshop]
 
 execute:
   execute_notebooks: force

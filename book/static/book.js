@@ -40,3 +40,14 @@ addEventListener("beforeprint", () => {
     addEventListener("afterprint", () => { answer.open = false; }, { once: true });
   }
 });
+
+/* A browser downloads nothing from a file on the same computer, and would show the notebook's JSON. */
+document.addEventListener("DOMContentLoaded", () => {
+  if (location.protocol !== "file:") return;
+  for (const link of document.querySelectorAll("a[download][href$='.ipynb']")) {
+    const place = Object.assign(document.createElement("span"), { className: "on-this-computer" });
+    const path = decodeURIComponent(link.pathname).replace(/^\/(?=[A-Za-z]:)/, "");
+    place.append("The notebook is on this computer: ", Object.assign(document.createElement("code"), { textContent: path }), ".");
+    link.replaceWith(place);
+  }
+});

@@ -61,12 +61,6 @@ prediction = weight * inputs  # 3 * 2 = 6
 distance = prediction - target  # 6 - 1 = 5
 loss = distance.square()  # 5 * 5 = 25
 
-# %% [markdown] tags=["teacher"] slide=["source"]
-# **One weight, and one loss.**
-#
-# Work out the forward pass with the room. The prediction is 6, the distance is 5, and the loss is
-# 25. Then ask how fast the loss changes when the weight changes.
-
 # %% [markdown]
 # How fast does `loss` change when `weight` changes? The chain rule gives the answer. Start at the
 # loss with a gradient of 1. Then go back through the three operations, and multiply by the
@@ -77,13 +71,6 @@ loss = distance.square()  # 5 * 5 = 25
 # | `distance.square()` | 2 × `distance` = 10 | 1 × 10 = 10 |
 # | `prediction - target` | 1 | 10 × 1 = 10 |
 # | `weight * inputs` | `inputs` = 2 | 10 × 2 = **20** |
-
-# %% [markdown] tags=["teacher"] slide=["prose: table"]
-# **The chain rule needs two values from the forward pass.**
-#
-# Start at the loss with a gradient of 1, and go through the rows with the room. Then ask which
-# values from the forward pass appear in the middle column. They are `distance` and `inputs`, and
-# PyTorch must save exactly those two.
 
 # %% [markdown]
 # The gradient is 20. Now look at the middle column. You needed two values from the forward pass:
@@ -149,12 +136,6 @@ assert weight.tanh().grad_fn._saved_result.item() == weight.tanh().item()
 # %% [markdown]
 # ## What is left after backward
 
-# %% [markdown] tags=["teacher"] slide=["cell: weight = torch.tensor(3.0", "output: .bt-view-compact .bt-panel:first-child"]
-# **The forward pass builds a graph, and saves those two values.**
-#
-# Each white box is a node: one operation of the code. The orange rows are its saved tensors. `Mul`
-# has saved `inputs`, and `Pow` has saved `distance`. Ask why `Sub` has saved nothing.
-
 # %%
 lessons.predict(
     "You call `loss.backward()`. What is left of the graph?",
@@ -168,10 +149,6 @@ lessons.predict(
     answer="The nodes, without their saved tensors",
 )
 
-# %% [markdown] tags=["teacher"] slide=["cell: weight = torch.tensor(3.0", "output"]
-# This is the code that you have just worked through. If the room is split, ask one person from each
-# side for a reason.
-
 # %% tags=["folded"]
 # Draw the graph before and after backward
 with bt.watch():
@@ -180,14 +157,6 @@ with bt.watch():
     loss = distance.square()
 
 picture = bt.before_after(loss)
-
-# %% [markdown] tags=["teacher"] slide=["output: .bt-view-compact .bt-panel"]
-# **Backward frees the saved tensors, and the nodes stay.**
-#
-# Ask for the differences between the two pictures. Every node and every arrow is still there. Only
-# the two saved tensors are gone, and `weight.grad` is set.
-# From here on, say "backward frees saved tensors", and correct
-# "backward frees the graph" when you hear it.
 
 # %% [markdown]
 # The two drawings show the graph before and after `loss.backward()`. Every node is still there, but
@@ -249,9 +218,6 @@ lessons.predict(
     answer="It raises the same error",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: two_losses", "output"]
-# Point out that `backward` is called once on `loss` and once on `penalty`. No loss is used twice.
-
 # %% tags=["folded", "shows-new-loss-on-old-tensor-raises"]
 # Run the function, and draw its graph at three moments
 weight.grad = None
@@ -260,12 +226,6 @@ with bt.expect_error("second time", brief=True):
 
 weight.grad = None
 lessons.three_states(two_losses)
-
-# %% [markdown] tags=["teacher"] slide=["body: two_losses", "output: .bt-view-compact .bt-panel:last-child"]
-# **A new loss can lead back to a freed tensor.**
-#
-# This is the first backward call on `penalty`. Trace the drawing from the bottom: the new `abs`
-# node, the red box named `prediction`, and then the old multiplication, which raises the error.
 
 # %% [markdown]
 # You have seen the first two drawings already. Read the third one from the bottom. Backward runs the
@@ -371,13 +331,6 @@ class Node:
             self.saved = None  # free the saved values
         return input_grads
 
-
-# %% [markdown] tags=["teacher"] slide=["source"]
-# **The whole mechanism fits in one small class.**
-#
-# This is one node of a tiny autograd. Ask the class to find the line that frees and the line that
-# raises. Then ask for the two ways in which `run` can work twice: the node saved nothing, or the
-# earlier call had `retain_graph=True`.
 
 # %% [markdown]
 # A `Value` plays the part of a tensor. Each operation computes its result, and makes a node with the
@@ -546,10 +499,6 @@ assert lengths == {1, 2, 3}  # some fail at the second call, some at the third, 
 # - To find the cause, look for a tensor with a `grad_fn` that is made before one backward and used
 #   after it.
 # - A graph that saved nothing runs twice with no error, and adds its gradient twice.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask someone to explain the error without the word "graph". A good answer is: "This node needs a
-# tensor that an earlier backward has freed."
 
 # %% [markdown]
 # ## Exercises

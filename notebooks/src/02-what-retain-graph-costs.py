@@ -44,10 +44,6 @@
 # | An optimizer step comes between the two calls | You get an in-place error |
 # | An old loss is part of the new loss by mistake | The gradients are wrong |
 
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask who has added `retain_graph=True` because the message said so, and how they knew that it
-# worked. In three of these four rows the code runs to the end, so "it runs" proves little.
-
 # %% tags=["setup"]
 import torch
 import torch.nn.functional as F
@@ -120,9 +116,6 @@ lessons.predict(
     answer="`penalty.backward()`",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: clip_the_penalty", "output"]
-# Have the room find the two backward calls, and the tensor that both losses use. It is `outputs`.
-
 # %% [markdown]
 # The figure below is a [fix lab](../book/glossary.md#lab). It runs several versions of the loop,
 # and compares their gradients with the reference's. Here the reference calls the model again for
@@ -150,12 +143,6 @@ lab = bt.compare(
     reference="two forward passes",
 )
 lab
-
-# %% [markdown] tags=["teacher"] slide=["output: .bt-widget>.bt-scroll"]
-# **`retain_graph=True` belongs on the earlier call.**
-#
-# Compare the last two rows. A traceback shows the call that needed the saved tensors, so people put
-# `retain_graph=True` there, and it changes nothing. The earlier call is the one that frees them.
 
 # %% tags=["check", "shows-retain-is-right-on-the-earlier-call"]
 # Check that only retaining on the first call works
@@ -229,14 +216,6 @@ with lessons.plot(
     memory.set(xticks=range(1, 7), ylim=(0, 1.1 * memory.get_ylim()[1]))
     memory.legend(loc="lower right")
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **One backward on the sum does the same, at a lower cost.**
-#
-# One version calls backward on each loss, and retains the graph. The other adds the losses first.
-# Both have the same gradients. Ask why the memory rises in iteration 2, and then stops rising. The
-# old graph is still there while the next one is built, so there are two graphs at the peak, and
-# never more.
-
 # %% tags=["check", "shows-retain-wastes-work-and-memory"]
 # Check the gradients, the work and the memory
 retained, added = lab["retain each loss"], lab["add the losses"]
@@ -282,13 +261,6 @@ def step_after_each(model, optimizer, batches):
 # Run the loop
 with bt.expect_error("modified by an inplace operation"):
     step_after_each(**setup())
-
-# %% [markdown] tags=["teacher"] slide=["body: step_after_each", "output: .bt-message"]
-# **A step between the two calls gives another error.**
-#
-# Ask where the in-place operation is. Learners look for `+=` or `inplace=True`, but it is the first
-# `optimizer.step()`. Point to the two versions in the message: the step changed a weight after a
-# node had saved it.
 
 # %% [markdown]
 # You have exchanged one error for another. An operation [in place](../book/glossary.md#in-place)
@@ -380,9 +352,6 @@ lessons.predict(
     answer="Three times",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: retain_total", "output"]
-# Let the room write down what `total` is at each of the three backward calls before it votes.
-
 
 # %% tags=["folded"]
 # Measure how often each batch is counted
@@ -411,12 +380,6 @@ with lessons.plot(
     axes.set(xlabel="batch", ylabel="times in the gradient", xticks=[1, 2, 3], yticks=range(4))
     axes.set_ylim(0, 4.2)
     axes.legend()
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **With a retained total, old batches count again.**
-#
-# Each batch should count once. Write the three totals on the board, and count how often each loss
-# appears in them: 3, 2 and 1, as in the striped bars. No error and no warning tells you this.
 
 # %% [markdown]
 # Each batch should count once. With `total.backward(retain_graph=True)` (the striped bars), the
@@ -470,10 +433,6 @@ assert [[round(each, 1) for each in found] for found in counts.values()] == [[1,
 #   the weights in between, run the forward pass again instead.
 # - In other loops it wastes time and memory, causes the in-place error, or gives wrong gradients.
 # - A loop is repaired when its gradients match a reference. It is not enough that it runs.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Give the class one question for code review: "Which later backward is this `retain_graph=True`
-# for?" If nobody can point to that line, take it out, and look for the real cause of the error.
 
 # %% [markdown]
 # ## Exercises

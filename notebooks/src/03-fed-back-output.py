@@ -147,10 +147,6 @@ lessons.predict(
     answer="At the second item of the first batch.",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: broken", "output"]
-# This model reads a sequence, one item at a time. It gets its own previous output as a second
-# input. Have the room find that line before it votes.
-
 # %% tags=["folded"]
 # Run the loop
 with bt.expect_error("second time"):
@@ -193,13 +189,6 @@ lessons.three_states(broken, setup=two_items)
 stepper = bt.replay(broken, setup=two_items)
 stepper
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **`output` joins each new graph to the old one.**
-#
-# Stop after the first backward, and have the room find the saved tensors that are now freed. Go on
-# to the last frame. Ask which iteration made the node that raises the error, and which tensor leads
-# there.
-
 # %% tags=["check", "shows-replay-of-fed-back-loop-fails", "shows-second-loss-leads-to-first-output"]
 # Check that the second loss leads to the first output
 assert "second time" in stepper.error.message
@@ -233,12 +222,6 @@ def repaired(model, criterion, optimizer, batches):
             output = output.detach()  # the fix
 
 
-# %% [markdown] tags=["teacher"] slide=["body: repaired"]
-# **Detach what you feed back, after the step.**
-#
-# Only the last line is new. The next iteration gets the same values as before, but they no longer
-# have a graph.
-
 # %% tags=["folded"]
 # Train with the fix, and with zeros in every iteration
 always_zeros = lessons.patched(
@@ -265,12 +248,6 @@ with lessons.plot("The loss keeps falling with detach, and soon stops falling wi
 # With `detach()`, the loss falls almost to zero. The dashed line shows a tempting fix, which resets
 # `output` to zeros in every iteration. That also removes the error, but the model no longer sees
 # the past, so it cannot learn an average.
-
-# %% [markdown] tags=["teacher"] slide=["block: detach-the-pair"]
-# **An LSTM's state is a pair, so detach both parts.**
-#
-# Ask why this needs a longer line than a single tensor does. The state of an LSTM is a tuple, and a
-# tuple has no `detach` method.
 
 # %% tags=["check", "shows-detached-loop-learns", "shows-replay-of-detached-loop-runs"]
 # Check that the repaired loop runs and learns, and that the one with zeros does not learn
@@ -449,13 +426,6 @@ with lessons.plot("Windows of 12 and 24 learn the task. A window of 1 does not."
     axes.set(xlabel="batch", ylabel="share of bits named correctly")
     axes.legend(loc="center right", bbox_to_anchor=(1, 0.62))
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **How often you detach limits what the model can learn.**
-#
-# This RNN must name a bit that it read six items earlier. A window is the number of items between
-# two detaches. Guessing scores 0.5, and none of the three runs raises an error. Ask how anyone
-# would notice the lowest curve in a real project, with no other curve to compare it with.
-
 # %% [markdown]
 # Random guesses would score 0.5. With a window of 1, the RNN stays close to that score, and no
 # error warns you. `Smoother` learned well with a window of 1, because its target, the average, is
@@ -507,13 +477,6 @@ bench = lessons.workbench(
     reference_is="a loop that passes the output on as a Python list, which cannot have a graph",
 )
 bench
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Try each edit: which loops are right?**
-#
-# Take a vote before each tick, and clear it afterwards. Starting from zeros runs, and is wrong.
-# Detaching before the loss and retaining the graph each give another error. Only the last edit is
-# right.
 
 # %% tags=["check", "shows-only-detaching-after-the-loss-repairs-the-loop"]
 # Check what each edit does alone
@@ -585,10 +548,6 @@ with bt.expect_error("does not require grad"):
 # - Detaching keeps the values and truncates the gradient. If the model must learn to remember,
 #   call backward, step and detach once for each window of items.
 # - `retain_graph=True` is not the fix here, because the graphs stay joined.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask each learner what their own loop passes from one iteration to the next. Then ask how far
-# back its gradient has to go.
 
 # %% [markdown]
 # ## Exercises

@@ -156,10 +156,6 @@ lessons.predict(
     answer="It fails on the first batch",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: broken", "output"]
-# Say where `features` comes from: it is the encoder's output in the last step of an autoencoder's
-# training. That step ended with a backward call.
-
 # %% tags=["folded"]
 # Run the loop
 classifier = nn.Linear(8, 10).to(device)
@@ -276,9 +272,6 @@ lessons.predict(
     answer="It fails on the second batch",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: tiny_loop", "output"]
-# This time the encoder runs just before the loop, and no backward has used its graph.
-
 
 # %% tags=["folded"]
 # Step through two batches of one image each
@@ -295,12 +288,6 @@ def tiny_loop(encoder, classifier, optimizer, images, labels):
 
 stepper = bt.replay(tiny_loop, setup=tiny)
 stepper
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Every batch leads back to the one call of the encoder.**
-#
-# Stop just after the first backward. Ask which nodes the next batch will make again, and which
-# nodes it will share with this batch.
 
 # %% tags=["check", "shows-fresh-features-raise"]
 # Check that fresh features raise the same error, after exactly one step
@@ -342,12 +329,6 @@ def repaired(encoder, classifier, images, labels, epochs=10):
             loss.backward()
             optimizer.step()
 
-
-# %% [markdown] tags=["teacher"] slide=["body: repaired"]
-# **If the encoder is finished, encode under `no_grad`.**
-#
-# The first two lines are the fix, and `retain_graph=True` is gone. Warn that this is right only if
-# the encoder should not train. If it should, call it inside the loop.
 
 # %% [markdown]
 # If your encoder has dropout or batch normalization, also call `encoder.eval()` before you compute
@@ -549,12 +530,6 @@ bench = lessons.workbench(
 )
 bench
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Try each edit: which loops are right?**
-#
-# Take a vote on freezing before you tick it. Then tick only `retain_graph=True`: the classifier's
-# gradients are right, so a loss curve would never show the waste.
-
 # %% tags=["check", "shows-no-grad-and-detach-match-the-reference"]
 # Check the verdict on each edit
 for label in (NO_GRAD, DETACH):
@@ -651,10 +626,6 @@ with bt.expect_error("modified by an inplace operation", brief=True):
 #   another cell. `retain_graph=True` cannot bring them back.
 # - If the encoder has finished training, compute the features under `torch.no_grad()`.
 # - If the encoder should train, call it inside the loop. `no_grad` would silently stop its training.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# The last two points are a choice, and only the author of the loop can make it. Ask for one example
-# of each from the class's own work.
 
 # %% [markdown]
 # ## Exercises

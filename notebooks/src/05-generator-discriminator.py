@@ -169,10 +169,6 @@ lessons.predict(
     answer="At `g_loss.backward()`, in iteration 1",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: broken", "output"]
-# The generator makes embeddings of sentences. The discriminator guesses their language, and the
-# generator tries to fool it. Have the room count the uses of `embeddings`.
-
 # %% tags=["folded", "shows-generator-backward-fails"]
 # Run the loop
 with bt.expect_error("second time"):
@@ -208,12 +204,6 @@ assert models["classifier"].weight.grad is None
 replay = bt.replay(broken, setup=setup)
 replay
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Both losses go through one forward pass of the generator.**
-#
-# Watch the tensor that tanh saved. It is held, then freed, and then needed again. The discriminator
-# runs a second time, so its nodes are new. The generator runs only once.
-
 # %% tags=["check", "shows-replay-ends-in-error"]
 # Check that the stepper ends in the error
 assert "second time" in replay.error.message
@@ -243,12 +233,6 @@ def repaired(generator, classifier, discriminator, g_optimizer, d_optimizer, bat
         g_loss.backward()
         g_optimizer.step()
 
-
-# %% [markdown] tags=["teacher"] slide=["body: repaired"]
-# **Detach for the discriminator's loss, and only there.**
-#
-# Ask why the line of `g_loss` has no detach. Collect the answers, and do not correct them yet,
-# because the next slide tests them.
 
 # %% tags=["check", "shows-repaired-replay-runs"]
 # Check that the stepper runs the repaired loop to its end
@@ -437,12 +421,6 @@ bench = lessons.workbench(
 )
 bench
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Try each edit: which loops are right?**
-#
-# Take a vote before each tick. The first detach alone is right. Add the second detach, and the loop
-# runs and is wrong. Clear both, and try retaining alone, which is right but wasteful.
-
 # %% tags=["check", "shows-detaching-both-is-wrong"]
 # Check that detaching for both losses gives the generator wrong gradients
 assert bench[DETACH_D].verdict == "same"
@@ -472,12 +450,6 @@ with lessons.plot(
     draw_rows(right, made_detached, STAGES, columns=6)
     left.set_title("Detached for d_loss only")
     right.set_title("Detached for both losses")
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **One detach too many, and the generator learns nothing.**
-#
-# This is a GAN that should draw digits. Neither run raised an error. Ask why the rows of the second
-# picture are all equal: no gradient reaches the generator, so its weights never change.
 
 # %% tags=["check", "shows-detaching-both-never-trains-the-gan"]
 # Check that this generator gets no gradient, and that its images do not change
@@ -600,10 +572,6 @@ assert operations["retain"] > 1.5 * operations["detach"]
 #   generator.
 # - For the generator's loss, call the discriminator again after the discriminator's step.
 # - `retain_graph=True` costs an extra backward pass through the generator.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# The same `detach()` is the fix in one loss and a silent bug in the other. For each loss, ask which
-# model it should train, and make sure that no detach stands between the two.
 
 # %% [markdown]
 # ## Exercises

@@ -157,10 +157,6 @@ lessons.predict(
     answer="On the second query",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: broken", "output"]
-# The encoder is expensive, so it runs once for each example. The head is cheap, and takes a step
-# for each query.
-
 # %% tags=["folded"]
 # Run the loop, and count the queries that it reaches
 things, head_calls = setup(), []
@@ -205,12 +201,6 @@ lessons.three_states(broken, setup=tiny)
 replay = bt.replay(broken, setup=tiny)
 replay
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Every query's loss leads into the same encoder nodes.**
-#
-# Go to the last frame, and ask which nodes are new and which are old. Then have the room point to
-# `encoding`, where the new nodes join the old ones, and to the freed tensor behind it.
-
 # %% tags=["check", "shows-replay-ends-in-the-error"]
 # Check that the replay ends in the error
 assert "second time" in replay.error.message
@@ -237,12 +227,6 @@ def cut_and_resume(encoder, head, encoder_optimizer, head_optimizer, examples):
         encoder_optimizer.step()
         encoder_optimizer.zero_grad()
 
-
-# %% [markdown] tags=["teacher"] slide=["body: cut_and_resume"]
-# **Cut the graph at a leaf, and resume from its gradient.**
-#
-# Read the two lines with a comment aloud. Ask which of them makes the error go away, and which
-# makes the encoder learn. The cut removes the error. Only the resume gives the encoder a gradient.
 
 # %% [markdown]
 # 1. **Cut.** [`detach()`](../book/glossary.md#detach) gives a tensor with the same values and no
@@ -306,13 +290,6 @@ with lessons.plot(
     left.legend()
     right.legend()
 del left, right  # later figures search every variable for tensors, and these are large
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **After a plain `detach()`, the encoder never learns.**
-#
-# Start with the dashed loss curve, and ask whether this training looks healthy. The loss does fall
-# at first, because the head learns. Then point to the dashed line of the weights: the encoder has
-# not changed at all.
 
 # %% tags=["check", "shows-repaired-model-learns"]
 # Check that both losses fall, and that only cut and resume trains the encoder
@@ -429,12 +406,6 @@ lab = bt.compare(
 )
 lab
 
-# %% [markdown] tags=["teacher"] slide=["output: .bt-widget>.bt-scroll"]
-# **Several loops are right, and their costs differ.**
-#
-# Read the verdicts before the costs: the cheapest loop is the wrong one. Then compare the number of
-# nodes that backward ran for "retain" and for "cut and resume".
-
 # %% [markdown]
 # **Detaching is wrong**, unless you [want a frozen encoder](#if-the-encoder-should-not-train). The
 # encoder gets no gradient, and its optimizer skips such parameters with no error and no warning.
@@ -520,11 +491,6 @@ assert checked["advised"].verdict == "same"
 # - A plain `detach()` removes the error, but the encoder stops learning.
 # - `retain_graph=True` gives the right gradients here. But it runs backward through the encoder for
 #   every query, and it needs more memory.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask why one backward through the encoder can replace many. There are two reasons: backward is
-# linear in the gradient that it is given, and the encoder's weights do not change during the inner
-# loop.
 
 # %% [markdown]
 # ## Exercises
@@ -639,7 +605,8 @@ lessons.check("06-four-pages", train)
 # ### The repaired loop, line by line
 #
 # Follow the repaired loop, and watch the result that `Sigmoid` saved. It is still held after both
-# queries, and only `encoding.backward(leaf.grad)` frees it.
+# queries, and only `encoding.backward(leaf.grad)` frees it. There is only one `leaf`, made before
+# the inner loop. Like a parameter, it is drawn in each iteration that uses it.
 
 # %% tags=["folded"]
 # Follow the repaired loop line by line

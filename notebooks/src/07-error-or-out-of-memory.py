@@ -163,10 +163,6 @@ lessons.predict(
     answer="`loss2.backward()`, in iteration 2",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: broken", "output"]
-# This loop optimizes the embeddings of a prompt, and not a model. Point out that `processor` works
-# in NumPy, so `pixels` is a new leaf.
-
 # %% tags=["folded", "shows-guidance-loop-fails"]
 # Run the loop
 with bt.expect_error("second time"):
@@ -186,22 +182,16 @@ with bt.expect_error("second time"):
 lessons.three_states(broken, setup=setup)
 
 # %% [markdown]
-# The generator's nodes are new in each iteration, but the encoder's node is made only once. The
-# update `embeddings - RATE * embeddings.grad` computes the new embeddings from the old ones, so
-# they still lead back to that node. In iteration 2, backward reaches the encoder again, and finds
-# that its saved tensor has been freed.
+# The generator's nodes are new in each iteration, but the encoder's node is made only once. The last
+# line computes the new embeddings from the old ones, so they still lead back to that node. In
+# iteration 2, backward reaches it again, and its saved tensor is freed.
 #
-# Step through the loop, and watch where each of the two backward calls stops.
+# Step through the loop, and watch where each of the two backward calls stops. The `target` that
+# `MseLoss` saves is PyTorch's name for its second argument, which is `goal` here.
 
 # %% tags=["folded"]
 # Step through the loop
 bt.replay(broken, setup=setup)
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **`embeddings` leads back to the encoder's old graph.**
-#
-# In the last frame, have the room follow `embeddings` through the subtraction to the encoder's
-# node. Then ask which backward call raises the error. It is the one on `loss2`.
 
 # %% tags=["check", "shows-replay-of-guidance-loop-fails"]
 # Check that the replay ends in the error
@@ -234,15 +224,8 @@ def repaired(encoder, generator, prompt, goal, iterations):
         optimizer.step()
 
 
-# %% [markdown] tags=["teacher"] slide=["body: repaired"]
-# **Make the input a leaf, and stay in PyTorch.**
-#
-# The first line removes the error. Computing `pixels` in PyTorch mends a second bug, which raises
-# no error: in the broken loop, the gradient of `loss` never reached the embeddings.
-
 # %% [markdown]
-# Here is the repaired loop at work. We compare it with the tempting fix, which is to keep the
-# broken loop and add `retain_graph=True` to `loss2.backward()`.
+# Here it is at work, beside the broken loop with `loss2.backward(retain_graph=True)`.
 
 # %% tags=["folded"]
 # Run both loops, and draw their images and losses
@@ -283,16 +266,9 @@ with lessons.plot(
     curves.legend()
 del film, frame, curves
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **A loop can run, and still ignore its goal.**
-#
-# Both loops run with no error. Ask how you would notice the difference if you printed nothing. The
-# lower row would look just the same with any other goal.
-
 # %% [markdown]
 # With the fix, the 0 turns into a 3, and the loss falls to almost zero. With `retain_graph=True`
-# there is no error either, but the second bug is still there. The image turns white, and the loss
-# *rises*.
+# the second bug remains: the image turns white, and the loss *rises*.
 
 # %% tags=["check", "shows-repaired-guidance-learns"]
 # Check that only the fix learns
@@ -408,7 +384,8 @@ del bench  # the later figures search every variable for tensors, and this one i
 
 # %% [markdown]
 # Running the encoder in each iteration is the right fix when you train the encoder. Here it throws
-# your last update away, so every iteration starts from the same picture of a 0.
+# your last update away, so every iteration starts from the same picture of a 0. If you also make a
+# leaf, the optimizer still holds that first `embeddings`, which no loss uses any more.
 #
 # ### Out of memory in the second iteration
 #
@@ -449,12 +426,6 @@ versions = {
 }
 capped = lessons.under_cap(versions, setup=large_setup, mib=50)
 capped
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Retaining runs out of memory in the second iteration.**
-#
-# Point at the line that runs out of memory. It is the forward pass of iteration 2, and not the
-# backward call that retains. A loop that survives iteration 1 has enough room for its model.
 
 # %% tags=["check", "shows-retaining-runs-out-of-memory", "shows-leaf-fits-under-same-cap"]
 # Check that retaining runs out of memory, and that the fix does not
@@ -537,10 +508,6 @@ del lab
 #   forward pass. That is why memory runs out in the second iteration.
 # - No gradient goes back through NumPy. Do the resizing and the normalizing in PyTorch.
 # - A loop that runs with no error can still ignore its loss. Check that the loss falls.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask for the two bugs, and which of them the error message pointed to. Only the embeddings raised
-# an error. The second loss would have been wrong on a GPU with any amount of memory.
 
 # %% [markdown]
 # ## Exercises
@@ -630,8 +597,7 @@ lessons.check("07-who-keeps-the-graph", answer)
 #
 # ### Is it a memory leak?
 #
-# With a leak, memory use grows for as long as the loop runs. Give the deep generator as much memory
-# as it wants, and measure the peak in each iteration.
+# With a leak, memory keeps growing. Here is the peak in each iteration, with no limit.
 
 # %%
 lessons.predict(
@@ -677,8 +643,8 @@ del explorer
 #
 # ### How to release the memory after backward
 #
-# The asker wanted to know how to release the memory of a retained graph. A graph goes away when no
-# variable leads to it any more. You might try to delete the losses at the end of each iteration:
+# The asker wanted to release a retained graph. It goes away when no variable leads to it any more.
+# You might try to delete the losses after each iteration:
 #
 # ```diff delete-the-losses
 #  embeddings = embeddings - RATE * embeddings.grad
@@ -885,8 +851,7 @@ with bt.expect_error("second time", brief=True):
 # %% [markdown]
 # ### Updating an input without an optimizer
 #
-# You may prefer to write the update yourself, as the asker did. In the repaired loop, this is the
-# wrong way to do it:
+# You may prefer to write the update yourself, as the asker did. This is the wrong way:
 #
 # ```diff assign
 # -optimizer.step()

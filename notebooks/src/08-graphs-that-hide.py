@@ -37,10 +37,6 @@
 # - [One loss and two backward calls](#one-loss-and-two-backward-calls): the first iteration fails.
 # - [Running a cell again](#running-a-cell-again): a notebook cell works only once.
 
-# %% [markdown] tags=["teacher"]
-# Do not teach all nine sections. Show "Derived once" and "Targets and advantages", whose fixes are
-# opposites, and give each of the other sections to a pair of students.
-
 # %% [markdown]
 # If you are in a notebook, run the setup cells at the top before you go to your section.
 
@@ -132,9 +128,6 @@ lessons.predict(
     answer="It runs, but the scale never changes",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: train_scale", "output"]
-# Ask first how many times `exp` runs. It runs once, before the loop.
-
 
 # %% tags=["folded", "shows-derived-once-fails"]
 # Make data whose true scale is 3, and run the loop
@@ -197,13 +190,6 @@ with lessons.plot(
     right.set(title="The loss", xlabel="step", ylabel="loss")
     left.legend(loc="center right")
     right.legend()
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **With `detach()`, the loss falls but the scale never moves.**
-#
-# Start with the picture of the loss, and ask whether the dashed curve looks like a bug. It falls,
-# so most people would accept it. Then point to the scale, which has not moved at all. The right fix
-# moves the line with `exp` into the loop.
 
 # %% [markdown]
 # With the fix, the scale reaches its true value. The detached scale never moves. That is easy to
@@ -549,10 +535,6 @@ lessons.predict(
     answer="It runs, with wrong gradients",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: train_agent", "output"]
-# This loop has the same shape as the one with `scale`: one line before the loop, whose result every
-# iteration uses.
-
 
 # %% tags=["folded", "shows-advantages-fail"]
 # Make an actor, a critic and some experience, and run the loop
@@ -617,12 +599,6 @@ with lessons.plot(
     axes.set(ylabel="mean of prediction − return")
     axes.grid(axis="y", alpha=0.3)
     axes.legend(loc="lower right")
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **Here the same fix is wrong: advantages are only data.**
-#
-# The dashed line computes the advantages inside the loop, and it passes zero and stays too high.
-# Ask why that fix is wrong here: the actor's loss is not meant to train the critic.
 
 # %% [markdown]
 # With the fix, the critic's mean error goes to zero. With `advantages` in the loop, the actor's loss
@@ -1124,10 +1100,6 @@ for run in (1, 2):
 # - If there is no such tensor, look for a second backward call on the same loss.
 # - `retain_graph=True` repaired none of these loops. It gave an error, or wrong gradients with
 #   no error.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask for the loop that each of the two fixes belongs to. Then ask about the last point: which is
-# worse, an error or wrong gradients with no error?
 
 # %% [markdown]
 # ## Exercises

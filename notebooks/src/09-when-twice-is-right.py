@@ -48,10 +48,6 @@
 # | Use the gradient in a loss | Pass `create_graph=True`. It keeps them too, and it gives the gradient a graph of its own. |
 # | Only look at the gradient of your loss | Remove the call, and read `.grad` after backward. |
 
-# %% [markdown] tags=["teacher"] slide=["prose: table"]
-# The error message suggests only the first row. Where the second row is needed, the first one
-# removes the error and gives wrong gradients. Ask the room for an example of each row.
-
 # %% [markdown]
 # If you are in a notebook, run the setup cells at the top before you go to your section.
 
@@ -195,10 +191,6 @@ lessons.predict(
     answer="It changes the loss, but trains nothing",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: train_critic", "output"]
-# The penalty should keep the length of the critic's slopes near 1. Ask what `penalty` is computed
-# from before the room votes.
-
 
 # %% tags=["folded", "shows-grad-call-frees-what-the-loss-needs"]
 # Make a critic and two clouds of points, and run the loop
@@ -257,12 +249,6 @@ with lessons.plot(
     axes.set(title="The slopes (their length should be near 1)")
     axes.set(xlabel="step", ylabel="mean length")
     axes.legend()
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **With `retain_graph=True`, the penalty does nothing.**
-#
-# The dots lie on the dashed line, so a penalty with `retain_graph=True` is the same as no penalty.
-# Ask how anyone would notice that in a real run, where nothing fails.
 
 # %% [markdown]
 # With the fix, the length of the slopes stays near 1. The dots are a run with no penalty, and they lie
@@ -460,13 +446,6 @@ with lessons.plot(
     axes.plot(clock.tolist(), clock.sin().tolist(), "o", markevery=3, label="exact solution")
     axes.set(title="The spring, after training", xlabel="time", ylabel="position")
     axes.legend()
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **One missing `create_graph=True` spoils the solution.**
-#
-# A network learns the motion of a spring from its equation. The two runs differ in one keyword, and
-# neither raises an error. Only the solid line meets the dots. Point out that a real problem has no
-# dots to compare with.
 
 # %% [markdown]
 # With the fix, the network's curve goes through the dots of the exact solution. With
@@ -827,10 +806,6 @@ assert agrees(first_gradient(with_func), first_gradient(by_chain_rule(10)))
 #   constant, and there may be no error to warn you.
 # - To look at the gradient of your loss, read `.grad` after backward.
 # - A call inside a custom backward needs its own `retain_graph=True`.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Give a test for the second point: `retain_graph=True` is right when you can name the later call that
-# needs the saved tensors. Then ask why it is not enough for the third point.
 
 # %% [markdown]
 # ## Exercises

@@ -84,12 +84,6 @@ class Autoencoder(lightning.LightningModule):
         return torch.optim.SGD(self.model.parameters(), lr=0.1)
 
 
-# %% [markdown] tags=["teacher"] slide=["code: Autoencoder"]
-# **Lightning calls backward for you.**
-#
-# Ask the room to find both backward calls. One is in `training_step`. Lightning makes the other on
-# the loss that this method returns. The fix is to remove your own call.
-
 # %% tags=["folded", "shows-lightning-calls-backward"]
 # Train it with a Lightning Trainer
 accelerator = "cuda" if device.type == "cuda" else "cpu"
@@ -365,12 +359,6 @@ print(f"{'fix':19}{'gradients':11}nodes run")
 for name in fixes:
     print(f"{name:19}{lab[name].verdict:11}{lab[name].nodes_run:9}")
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **On BERT, retaining is right, but it costs more.**
-#
-# These are three fixes for two losses that share the output of BERT. All give the same gradients.
-# Ask why the last row runs so many more nodes. It goes back through BERT twice.
-
 # %% tags=["check", "shows-bert-fixes"]
 # Check that all three are right, and that retaining does more work
 assert all(lab[name].verdict == "same" for name in fixes)
@@ -600,13 +588,6 @@ def run_layers(layers, gate_logits, hidden):
     hidden.square().sum().backward()
 
 
-# %% [markdown] tags=["teacher"] slide=["body: run_layers"]
-# **Reentrant checkpointing calls backward for each segment.**
-#
-# This code calls backward once, and it still fails. With `use_reentrant=True`, each segment makes a
-# backward call of its own. Ask which line both of those calls reach: the one with `sigmoid`.
-
-
 # %% tags=["folded", "shows-reentrant-checkpoint-fails"]
 # Run it
 def setup_layers():
@@ -724,10 +705,6 @@ lessons.predict(
     answer="The second call fails",
 )
 
-# %% [markdown] tags=["teacher"] slide=["cell: def two_losses", "output"]
-# Point out that `left` and `right` share nothing. Without compiling, each loss has a graph of its
-# own.
-
 
 # %% tags=["folded", "shows-compiled-second-loss-fails"]
 # Run it
@@ -750,12 +727,6 @@ left, right = two_leaves()
 first, second = compiled(left, right)
 first.backward()
 bt.draw(first, second)
-
-# %% [markdown] tags=["teacher"] slide=["output: .bt-panel"]
-# **Compiled code is one node.**
-#
-# Both losses come out of one node. Ask what the picture would be without compiling: two separate
-# chains, one from `left` and one from `right`.
 
 # %% tags=["check", "shows-compiled-outputs-share-a-node"]
 # Check that the two losses have one node
@@ -937,9 +908,6 @@ assert_close(found.grad, wanted.grad)
 # - Reentrant checkpointing calls backward for each segment. Pass `use_reentrant=False`.
 # - A compiled function is one node. Call backward once on the sum of its losses, or pass
 #   `retain_graph=True` from the very first call.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# For each point, ask where the two backward calls are, and who makes them: you, or the library.
 
 # %% [markdown]
 # ## Exercises

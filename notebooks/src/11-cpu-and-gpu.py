@@ -101,12 +101,6 @@ def train_prompt(target):
     return prompt
 
 
-# %% [markdown] tags=["teacher"] slide=["code: train_prompt"]
-# **A tensor that is moved is not a leaf.**
-#
-# Ask which tensor is the leaf in the line that makes `prompt`. It is the result of `torch.zeros`, which has no
-# name. `prompt` is a copy of it, so the optimizer refuses it.
-
 # %% tags=["folded"]
 # Run it
 target = torch.tensor([1.0, 2.0, 3.0]).to(device)
@@ -222,19 +216,9 @@ lessons.predict(
     answer="`del loss`",
 )
 
-# %% [markdown] tags=["teacher"] slide=["body: try_to_free", "output"]
-# `show` prints whether the memory of `hidden` is still in use. Point to `retain_graph=True` before
-# the room votes.
-
 # %% tags=["folded"]
 # Run it
 try_to_free()
-
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **`empty_cache()` cannot free a retained graph.**
-#
-# Ask who has called `empty_cache()` to cure an out-of-memory error. The second line shows why it
-# did not help: the retained graph still uses the memory.
 
 # %% tags=["check", "shows-only-backward-frees-a-saved-tensor"]
 # Check when the memory is freed, and that a plain backward frees it at once
@@ -347,13 +331,6 @@ with lessons.plot("The error grows with a bfloat16 leaf, and not with a float32 
     axes.set_xticks(counts, map(str, counts))
     axes.legend()
 
-# %% [markdown] tags=["teacher"] slide=["output"]
-# **In bfloat16, a long sum of gradients loses its small terms.**
-#
-# This is cut and resume in mixed precision, and the picture shows the error in the encoder's
-# gradient. Ask why a test with ten queries would pass with both leaves. The sum must grow large
-# before a new term is lost, as in 256 + 1 = 256.
-
 # %% tags=["check", "shows-a-bfloat16-leaf-loses-the-gradient"]
 # Check the errors of both versions
 assert errors["bfloat16 leaf"][0] < 2 and errors["bfloat16 leaf"][-1] > 20
@@ -410,10 +387,6 @@ lessons.gpu_record()
 # - A tensor that is moved is not a leaf. Move it first, and call `requires_grad_()` last.
 # - `empty_cache()` cannot free the saved tensors of a retained graph.
 # - In mixed precision, let gradients add up in a float32 leaf.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask what the second and the last point have in common. A move and a change of type both make a
-# copy, so both must come before `requires_grad_()`.
 
 # %% [markdown]
 # ## Exercises

@@ -91,12 +91,6 @@ def train(model, batches):
         optimizer.step()
 
 
-# %% [markdown] tags=["teacher"] slide=["code: Model"]
-# **This model fails in its second iteration.**
-#
-# The training loop is an ordinary one, with one backward call. Give the room half a minute to look
-# for the bug, and do not confirm any answer yet.
-
 # %% tags=["folded"]
 # Make some data and run the loop
 torch.manual_seed(0)
@@ -126,12 +120,6 @@ with bt.expect_error("second time"):
 printing = lessons.patched(train, "{{print-grad-fn}}")
 with contextlib.suppress(RuntimeError):
     printing(Model().to(device), batches)
-
-# %% [markdown] tags=["teacher"] slide=["block: print-grad-fn", "output"]
-# **First, print `grad_fn` at the start of each iteration.**
-#
-# The loop printed three lines in each iteration, and failed in the second one. Ask which tensor
-# brings an old graph with it. It is `centre`, on the last line.
 
 # %% tags=["check", "shows-grad-fn-finds-the-tensor"]
 # Check that only the centre of the second iteration has a grad_fn
@@ -217,12 +205,6 @@ print("UserWarning:", warning.splitlines()[0].replace(". ", ".\n"))
 for place, code in own_frames:
     print(f'  ...\n  File "...", {place}\n    {code}')
 
-# %% [markdown] tags=["teacher"] slide=["block: anomaly-mode", "output"]
-# **Next, anomaly mode names a line of the forward pass.**
-#
-# This traceback is of the forward pass, and not of the backward call. Ask which line to read first.
-# It is the last one, which stores a tensor on `self`.
-
 # %% tags=["check", "shows-anomaly-mode-names-the-line"]
 # Check that the warning ends at the line that stores the centre
 assert "second time" in message
@@ -304,13 +286,6 @@ assert not any(fix.changes for fix in finding.fixes)
 # %%
 with bt.expect_error("second time", brief=True), bt.watch() as watched:
     train(Model().to(device), batches)
-
-# %% [markdown] tags=["teacher"] slide=["output: .bt-report>:is(.bt-headline,.bt-source)"]
-# **The library names the tensor and the lines.**
-#
-# This report comes from running the loop inside `with bt.watch():`. Read it aloud from the top.
-# Then ask what the report asks next: should each iteration go on with the old centre? It should,
-# because the centre is a moving average. So the fix is to detach it, and not to reset it.
 
 # %% tags=["check", "shows-watch-is-certain-of-the-lines"]
 # Check the report
@@ -446,13 +421,6 @@ assert "As predicted, 3 backward calls trained `model.layer`" in str(steps[7])
 files = {"train.py": "{{train-script}}".lstrip()}
 tried = lessons.terminal("backward-twice fix train.py", files)
 tried
-
-# %% [markdown] tags=["teacher"] slide=["lines: 1. Compute .. Do not use"]
-# **`backward-twice fix` warns of an edit that only hides the error.**
-#
-# In this script, `scale` is computed once, before the loop. Both edits make the error go away. Read
-# the warning aloud, and ask how long it would have taken to notice that from a loss curve. The
-# command runs each edit for a few steps, to check what it predicted.
 
 # %% tags=["check", "shows-fix-warns-of-the-edits-that-only-hide-the-error"]
 # Check the warnings, and the written patch against gradients that are worked out by hand
@@ -738,9 +706,6 @@ check_gradient(lessons.patched(fit_with_a_penalty, "{{keep-the-graph}}"), from_e
 # - In a notebook, `bt.fix()` names the tensor and the lines, and gives you a cell with the fix.
 # - The right fix depends on what should train, and only you know that. So the report asks you.
 # - When the error is gone, check what still trains. The library checks that for each fix.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Tell learners to try the first three points on their own code, in this order.
 
 # %% [markdown]
 # ## Exercises

@@ -37,10 +37,6 @@
 # 4. Before you edit anything, say the cause in one sentence.
 # 5. Change one thing, and run the check again.
 
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Hand out the cheat sheet. Stress step 4: while they work, ask each pair for the cause in one
-# sentence before any edit.
-
 # %% tags=["setup"]
 import copy
 
@@ -106,10 +102,6 @@ assert checked["drawing"].verdict == "same"
 # | Saved tensors were freed | A tensor with a `grad_fn` that is made before one backward and used after it |
 # | No gradient reaches a parameter | A tensor that is detached by mistake, or a loss that is left out |
 # | A gradient is not the reference's | A difference between the code and its description |
-
-# %% [markdown] tags=["teacher"] slide=["prose: table"]
-# Point to the last two rows. In both of them the loop runs with no error, and it is still wrong. A
-# hunt ends only when the check says that it is solved.
 
 # %% [markdown]
 # ## The hunts
@@ -505,10 +497,6 @@ lessons.check("13-river", lessons.project_files(edits))
 # - The line in the traceback is where backward noticed the problem. The cause is often on another line.
 # - The same error can need different fixes. Choose the fix from what the loop should compute.
 # - A loop that raises no error can still be wrong. Compare its gradients with a reference.
-
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# Ask each pair for an edit that removed the error but did not pass the check, and for the reason
-# why it was wrong.
 
 # %% [markdown]
 # ## Going further

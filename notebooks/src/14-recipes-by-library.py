@@ -771,9 +771,6 @@ assert bt.compare(versions, setup=setup_choices, reference="plain")["fixed"].ver
 # - If it comes from a parameter that should train, compute it again in each iteration.
 # - If it is only a constant or a target, make it under `torch.no_grad()`.
 
-# %% [markdown] tags=["teacher"] slide=["prose"]
-# This chapter is for looking things up later. Ask who uses one of its libraries, and which point fits it.
-
 # %% [markdown]
 # ## Going further
 #

@@ -12,7 +12,6 @@ from tests.support.running import run_notebook
 from tools import record
 from tools.book import advice
 from tools.book.chapters import NEEDS_PACKAGE, ROOT, all_chapters, tags_of
-from tools.workshop import plans
 
 CHAPTERS = all_chapters()
 CASES = [chapter for chapter in CHAPTERS if "03" <= chapter.number <= "07"]
@@ -86,9 +85,7 @@ def test_a_case_has_the_shape_of_a_case(chapter):
 
 @each(CHAPTERS)
 def test_every_block_of_advice_is_run_by_a_cell(chapter):
-    lessons_only = [
-        cell for cell in chapter.source.cells if not {"exercise", "teacher"} & set(tags_of(cell))
-    ]
+    lessons_only = [cell for cell in chapter.source.cells if "exercise" not in tags_of(cell)]
     blocks = list(advice.BLOCK.finditer(text_of(lessons_only, "markdown")))
     used = advice.USE.findall(text_of(chapter.source.cells, "code"))
     assert [block["text"] for block in blocks if block["name"] not in used] == []
@@ -130,15 +127,6 @@ def test_every_exercise_has_a_folded_hint_and_solution(chapter):
         if "starter" in tags_of(cell):
             assert cells[index + 1].source.startswith("<details>\n<summary>Hint")
             assert cells[index + 2].source.startswith("<details>\n<summary>Solution")
-
-
-def test_the_plans_take_the_time_that_they_claim():
-    assert [plans.WELCOME + sum(slot.minutes for slot in each.slots) for each in plans.PLANS] == [
-        90,
-        240,
-    ]
-    taught = [slot.chapter for slot in plans.LONG.slots if isinstance(slot, plans.Lesson)]
-    assert taught == [chapter.number for chapter in CHAPTERS]
 
 
 def test_a_record_keeps_earlier_outcomes_only_for_the_same_card(tmp_path):

@@ -17,7 +17,7 @@ SETTINGS = {
 
 
 @contextlib.contextmanager
-def serve(folder, home):
+def serve(folder, home, *arguments):
     """Yields a function from a notebook's name to its address."""
     for plugin, values in SETTINGS.items():
         path = home / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
@@ -34,6 +34,7 @@ def serve(folder, home):
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
         f"--IdentityProvider.token={token}",
+        *arguments,
     ]
     server = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
     try:

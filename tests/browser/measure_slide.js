@@ -1,7 +1,7 @@
-/* What the room sees of the current slide, in the screen's own pixels. */
+/* What the room sees of the current slide, with sizes in pixels of a slide that is 720 high. */
 () => {
   const slide = Reveal.getCurrentSlide();
-  const sizes = { prose: [], figure: [] };
+  let smallest = { size: Infinity };
   const cutOff = [];
   const box = (element) => element.getBoundingClientRect();
   const holds = (outer, inner) =>
@@ -11,7 +11,7 @@
     const frames = [{ left: 0, top: 0, right: innerWidth, bottom: innerHeight }];
     for (let each = element; each !== slide; each = each.parentElement) {
       const clips = getComputedStyle(each).overflow !== "visible";
-      if (clips || each.matches(".stage, pre, .bt-source")) frames.push(box(each));
+      if (clips || each.matches(".stage, pre, .bt-row")) frames.push(box(each));
     }
     if (!frames.every((frame) => holds(frame, rectangle))) cutOff.push(name);
   };
@@ -29,13 +29,13 @@
     const words = walker.currentNode.data.trim();
     const range = document.createRange();
     range.selectNodeContents(walker.currentNode);
-    if (!words || !range.getBoundingClientRect().width || element.closest(".bt-spoken")) continue;
+    if (!words || !range.getBoundingClientRect().width || !element.checkVisibility({ visibilityProperty: true })) continue;
     check(element, range.getBoundingClientRect(), words);
-    const isFigure = element.closest("pre, .bt") && !element.closest("[data-kind=question]");
-    const size = parseFloat(getComputedStyle(element).fontSize) * scaleOf(element);
-    sizes[isFigure ? "figure" : "prose"].push(...Array(words.length).fill(size / innerHeight));
+    const size = parseFloat(getComputedStyle(element).fontSize) * scaleOf(element) * 720 / innerHeight;
+    if (size < smallest.size) smallest = { size, words };
   }
-  for (const each of slide.querySelectorAll("svg")) if (box(each).width) check(each.parentElement, box(each), "a drawing");
-  const median = (all) => all.sort((a, b) => a - b)[all.length >> 1] ?? null;
-  return { cutOff, prose: median(sizes.prose), figure: median(sizes.figure) };
+  for (const each of slide.querySelectorAll("svg, pre, table, .error")) {
+    if (each.checkVisibility({ visibilityProperty: true })) check(each.parentElement, box(each), each.tagName);
+  }
+  return { cutOff, smallest };
 }

@@ -18,10 +18,10 @@ def sources(path, kind=None):
 
 
 @pytest.mark.parametrize("chapter", all_chapters(), ids=lambda chapter: chapter.name)
-def test_a_student_copy_holds_no_solution_and_no_note(archive, site, chapter):
+def test_a_student_copy_holds_no_solution(archive, site, chapter):
     student, instructor = (archive / each / chapter.path.name for each in ("student", "instructor"))
     for cell in chapter.source.cells:
-        if {"solution", "teacher"}.intersection(tags_of(cell)):
+        if "solution" in tags_of(cell):
             telling = (
                 cell.source
                 if cell.cell_type == "code"
@@ -70,3 +70,15 @@ def test_a_page_speaks_to_the_holder_of_the_archive(archive, name, leads_to):
 
 def test_the_archive_has_the_licence_of_its_slide_library(archive):
     assert "Permission is hereby granted" in (archive / "reveal.js" / "LICENSE").read_text()
+
+
+def test_offline_a_page_says_where_its_notebook_is_and_has_no_link_to_raw_json(page, archive):
+    page.goto((archive / "site" / "notebooks" / "03-fed-back-output.html").as_uri())
+    assert not page.locator("a[href$='.ipynb']:not(.colab)").count()
+    assert nbformat.read(page.locator(".run-links code").inner_text(), as_version=4).cells
+
+
+def test_the_set_up_check_does_not_say_ready_if_something_is_missing(archive, tmp_path):
+    path = archive / "student" / "00-start.ipynb"
+    ran = run_notebook(path, folder=tmp_path, environment={"BACKWARD_TWICE_DEVICE": "abacus"})
+    assert ran.cells[1].outputs[-1].text.splitlines()[-1].startswith("Not ready.")

@@ -23,6 +23,9 @@ def test_the_doctor_is_content_and_a_student_notebook_runs_with_no_network(archi
     assert [line.split()[0] for line in said] == ["ok"] * 6
     assert learner.run("-m", "jupyterlab", "--version").stdout
 
+    start = run_notebook(archive / "student" / "00-start.ipynb", python=learner.python)
+    assert start.cells[1].outputs[-1].text.splitlines()[-1] == "Ready"
+
     path = archive / "student" / "03-fed-back-output.ipynb"
     offline = {"PIP_NO_INDEX": "1"}
     ran = run_notebook(path, folder=path.parent, python=learner.python, environment=offline)

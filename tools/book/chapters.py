@@ -180,8 +180,8 @@ class Chapter:
     def cells(self, audience: Audience) -> list[NotebookNode]:
         cells: list[NotebookNode] = []
         for cell in (self.derived(each, audience) for each in self.source.cells):
-            if {"teacher", "solution"}.intersection(tags_of(cell)):
-                _add_withheld(cells, cell, audience)
+            if "solution" in tags_of(cell):
+                _add_solution(cells, cell, audience)
             elif audience == "site" or "site-only" not in tags_of(cell):
                 cells.append(cell)
         return _with_folded_answers(cells) if audience in ("reader", "student") else cells
@@ -209,16 +209,13 @@ class Chapter:
         return str(nbformat.writes(self.notebook([title, guard, *rest]))) + "\n"
 
 
-def _add_withheld(cells: list[NotebookNode], cell: NotebookNode, audience: Audience) -> None:
-    """Solutions and speaker notes: open for instructors, absent for students."""
-    is_note = "teacher" in tags_of(cell)
+def _add_solution(cells: list[NotebookNode], cell: NotebookNode, audience: Audience) -> None:
+    """It is open for instructors, absent for students, and folded for everyone else."""
     if audience == "instructor":
-        if is_note:
-            cell.source = re.sub(r"(?m)^", "> ", f"**For the teacher.** {cell.source}")
-        elif cell.cell_type == "code":
+        if cell.cell_type == "code":
             cells.append(v4.new_markdown_cell("**Solution**"))
         cells.append(cell)
-    elif audience != "student" and not is_note:
+    elif audience != "student":
         if cell.cell_type == "code":
             cells.append(_folded("Solution", f"```python\n{cell.source}\n```", "solution"))
         else:

@@ -9,12 +9,12 @@ from backward_twice.capture.frames import names
 from backward_twice.capture.graph import torchviz_graph, walk
 from backward_twice.capture.recording import recorder, timeline, watcher
 from backward_twice.model import journal
+from backward_twice.views.text import listing
 from tools.book import advice, first_page, gpu_notebook
 from tools.book.address import Address
 from tools.book.chapters import Chapter, all_chapters, tags_of
 from tools.book.wheel import WHEEL_NAME
-from tools.workshop import plans
-from tools.workshop.outline import Section, clock, exercise_titles, misconceptions, sections
+from tools.workshop.talks import Part, clock, read_talk
 
 
 def install_line(address: Address | None) -> str:
@@ -59,6 +59,13 @@ def _rules() -> str:
     return "\n".join(["| Chapter | Remember |", "|---|---|", *rows])
 
 
+def _misconceptions(chapter: Chapter) -> str:
+    return "\n".join(
+        f"- **Learners may believe:** {each['belief']}\\\n  **In fact:** {each['truth']}"
+        for each in chapter.about.get("misconceptions", ())
+    )
+
+
 def _teaching_notes() -> str:
     parts = []
     for chapter in all_chapters():
@@ -70,31 +77,39 @@ def _teaching_notes() -> str:
             f"minutes in full. Exercises: {exercises}. Afterwards, learners can:"
         )
         parts.append("\n".join(f"- {each}" for each in about["objectives"]))
-        parts += ["Misconceptions to expect:", misconceptions(chapter)]
+        parts += ["Misconceptions to expect:", _misconceptions(chapter)]
     return "\n\n".join(parts)
 
 
-def _activities(section: Section) -> str:
-    lesson, chapter = section.slot, section.slides[0].chapter
-    if not (isinstance(lesson, plans.Lesson) and chapter):
-        return "Break" if lesson else "Welcome, and a check that the notebooks run"
-    said = _link(chapter) + (f", with {lesson.highlight}" if lesson.highlight else "")
-    if not lesson.work:
-        return said
-    number = section.first + [each.kind for each in section.slides].index("work")
-    titles = "; ".join(f"*{each}*" for each in exercise_titles(chapter)[: lesson.exercises])
-    return (
-        f"{said}.<br>Slide {number} gives learners {lesson.work} minutes: {titles or lesson.task}"
+def _activities(part: Part, first: int) -> str:
+    numbered = list(enumerate(part.slides, first))
+    said = [f"**{part.title}**"]
+    said += (
+        f"Slide {number} gives learners {each.minutes:g} minutes for *{each.task}*."
+        for number, each in numbered
+        if each.kind == "work"
     )
+    return "<br>".join(said)
 
 
-def _plan(plan: plans.Plan) -> str:
+def _plan(name: str) -> str:
+    talk, first = read_talk(name), 1
     rows = ["| From | Minutes | Slides | What |", "|---|---|---|---|"]
-    for each in sections(plan):
-        last = each.first + len(each.slides) - 1
-        numbers = f"{each.first}–{last}" if last > each.first else str(last)
-        minutes = round(sum(slide.minutes for slide in each.slides))
-        rows.append(f"| {clock(each.start)} | {minutes} | {numbers} | {_activities(each)} |")
+    for part in talk.parts:
+        last = first + len(part.slides) - 1
+        start, minutes = talk.starts[first - 1], sum(each.minutes for each in part.slides)
+        numbers = f"{first}–{last}" if last > first else last
+        rows.append(f"| {clock(start)} | {minutes:g} | {numbers} | {_activities(part, first)} |")
+        first = last + 1
+    rows.append(
+        f"| {clock(talk.starts[-1])} | {talk.free_minutes:g} | | Free, for questions and delays |"
+    )
+    dropped = {number: each.minutes for number, each in enumerate(talk.slides, 1) if each.drop}
+    rows.append(
+        f"\nLearners work for {talk.working_minutes:g} of the {talk.minutes} minutes. If the free "
+        f"minutes are not enough, drop slides {listing(map(str, dropped), len(dropped))}. That saves "
+        f"{sum(dropped.values()):g} minutes, and no later slide needs them."
+    )
     return "\n".join(rows)
 
 
@@ -118,9 +133,9 @@ def expand(page: str) -> str:
         "gpu notebook": _gpu_notebook,
         "install": _install,
         "limits": _limits,
-        "long plan": lambda: _plan(plans.LONG),
+        "long plan": lambda: _plan("half-day"),
         "rules": _rules,
-        "short plan": lambda: _plan(plans.SHORT),
+        "short plan": lambda: _plan("90-minutes"),
         "teaching notes": _teaching_notes,
     }
     page = advice.without_names(page)

@@ -12,10 +12,12 @@ from bs4 import BeautifulSoup
 
 from tools import browser
 from tools.book import passages
+from tools.book.address import Address
 from tools.book.chapters import ROOT, all_chapters
 from tools.book.standalone import LOCAL_LINK, NEEDED_IF_IMPORTED, page_of, write_copy
 from tools.book.wheel import WHEEL_NAME
-from tools.workshop import pages, plans, slides
+from tools.workshop import exercises, pages, slides
+from tools.workshop.talks import TalkError, all_talks
 
 NAME = "backward-twice-workshop"
 SITE = ROOT / "_build" / "html"
@@ -41,7 +43,9 @@ def _cheat_sheet() -> str:
     page = passages.expand((ROOT / "book" / "cheat-sheet.md").read_text(encoding="utf-8"))
     text = LOCAL_LINK.sub(r"**\1**", page.split("---\n", 2)[2])
     text = text.replace("# Cheat sheet", "# Backward Twice: the cheat sheet")
-    return pages.page("Cheat sheet", text)
+    address = Address.find()
+    book = f"at {address.site}" if address else "`site/book/index.html`, in the workshop's folder"
+    return pages.page("Cheat sheet", f"{text}\n\n**The book is** {book}.")
 
 
 def _text(name: str) -> str:
@@ -66,14 +70,14 @@ def write_archive(target: Path) -> Path:
         wheel = Path(shutil.copy(SITE / WHEEL_NAME, folder))
         for name in ("teaching", "running"):
             _address_the_holder(folder / "site" / "book" / f"{name}.html")
-        slides.copy_reveal(folder)
-        for chapter in all_chapters():
-            write_copy(chapter, "student", wheel, _relink, folder / "student")
-            write_copy(chapter, "instructor", wheel, _relink, folder / "instructor")
+        slides.write_decks(folder)
+        for audience in ("student", "instructor"):
+            exercises.write_exercises(all_talks(), audience, wheel, folder / audience)
+            for chapter in all_chapters():
+                write_copy(chapter, audience, wheel, _relink, folder / audience)
         texts = {
             "START.html": pages.page("Backward Twice", _text("START")),
             "SETUP.html": pages.page("Set up for the workshop", _text("SETUP")),
-            **{plan.file: slides.deck(plan) for plan in plans.PLANS},
             "requirements.txt": _requirements(),
         }
         for name, text in texts.items():
@@ -86,4 +90,7 @@ if __name__ == "__main__":
     if browser.find_browser() is None:
         raise SystemExit(browser.MISSING)
     folder = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "_build"
-    print(f"Wrote {write_archive(folder)}")
+    try:
+        print(f"Wrote {write_archive(folder)}")
+    except TalkError as error:
+        raise SystemExit(str(error)) from None

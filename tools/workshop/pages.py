@@ -13,11 +13,11 @@ from pygments.lexers import get_lexer_by_name
 ASSETS = Path(__file__).with_name("assets")
 
 
-def _highlighted(code: str, language: str, _: str = "") -> str:
+def highlighted(code: str, language: str, _: str = "") -> str:
     return str(highlight(code, get_lexer_by_name(language or "text"), HtmlFormatter(nowrap=True)))
 
 
-_MARKDOWN = MarkdownIt("commonmark", {"highlight": _highlighted}).enable("table")
+_MARKDOWN = MarkdownIt("commonmark", {"highlight": highlighted}).enable("table")
 
 
 def markdown(source: str) -> str:

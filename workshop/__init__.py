@@ -1,0 +1,1 @@
+"""The two talks. See docs/writing-a-talk.md."""

@@ -1,0 +1,55 @@
+"""Chapter 07's loop, which optimizes an input."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+import backward_twice as bt
+from backward_twice import lessons
+from tools.workshop import showing
+from tools.workshop.running import ChapterCode
+
+chapter = ChapterCode("07")
+_broken, _repaired = chapter.broken, chapter.repaired
+loop = showing.code(_broken)
+first_loss = showing.code(_broken, "image = ", "pixels = ", "loss = ", "loss.backward")
+second_loss = showing.code(_broken, "target = ", "loss2", "embeddings - RATE")
+useless = showing.code(_broken, "loss2 = ")
+_error = bt.replay(_broken, setup=chapter.setup).error
+assert "loss2.backward" in _error.site.place.source and _error.failure.call.repetition == 2
+
+_retaining = lessons.patched(_broken, chapter.diff("retain"))
+retaining = showing.edit(_broken, _retaining, context=0)
+_memory = lessons.explore_memory({"": _retaining}, setup=partial(chapter.large_setup, iterations=3))
+_peaks = _memory.peaks[""]
+assert _peaks[1] > 1.7 * _peaks[0]
+memory = showing.table(
+    ["Iteration", *"123"], [["Peak memory", *(f"{each / 2**20:.0f} MiB" for each in _peaks)]]
+)
+
+fix = showing.code(_repaired, "embeddings = encoder", "optimizer = ", "pixels = ", "optimizer.step")
+_STEPS = [0, 1, 10, 20, 40]
+_example = chapter.setup()
+_images = {
+    name: _example["generator"](chapter.history(each, iterations=41))[_STEPS].cpu()
+    for name, each in {"retain_graph=True": _retaining, "the fix": _repaired}.items()
+}
+_first, _retained, _fixed = (
+    (chapter.processor(image[None]) - _example["goal"]).square().mean()
+    for image in (_images["the fix"][0], *(each[-1] for each in _images.values()))
+)
+assert _retained > _first > 10 * _fixed
+
+
+def _draw(axes: Any) -> None:
+    tiles = torch.nn.functional.pad(
+        torch.stack([*_images.values()])[:, :, 0], (1, 1, 1, 1), value=0.5
+    )
+    axes.imshow(tiles.permute(0, 2, 1, 3).reshape(20, -1), vmin=0, vmax=1)
+    axes.set_yticks([4.5, 14.5], list(_images))
+    axes.set_xticks([10 * n + 4.5 for n in range(len(_STEPS))], _STEPS)
+    axes.set_xlabel("iterations")
+
+
+film = showing.chart("With the fix a 0 turns into a 3. With retaining it turns white.", _draw)
