@@ -198,6 +198,26 @@ def test_no_hook_is_left_in_a_notebook(hook, tmp_path):
         kernel.check("import sys; assert sys.last_type is KeyboardInterrupt and not hooks()")
 
 
+@pytest.mark.parametrize("warming", ["", "idle.step()\n"], ids=["never", "earlier"])
+@pytest.mark.parametrize("steps", ["True", "n % 2"], ids=["each turn", "every other turn"])
+def test_no_hook_is_put_on_an_optimizer_that_does_not_step_in_time(warming, steps, tmp_path):
+    script = (
+        "model = Neuron()\n"
+        "idle, optimizer = (torch.optim.SGD(model.parameters(), 0.1) for _ in range(2))\n"
+        f"{warming}fit(model, private_data, None, optimizer)\n"
+    )
+    right = project(tmp_path / "two", script, edit=("(self.charge +", "(self.charge.detach() +"))
+    folder = project(tmp_path / "one", script)
+    for each in (folder, right):
+        package = each.parent / "site-packages" / "layers" / "__init__.py"
+        source = package.read_text().replace(ITS_OPTIMIZER, ", optimizer=None):")
+        source = source.replace("x in data", "n, x in enumerate(data)")
+        package.write_text(source.replace("optimizer.step()", f"if {steps}: optimizer.step()"))
+    patch = diagnose("train.py", folder=folder).first["fixes"][0]["patch"]
+    hook = "optimizer.register_step_post" if steps == "True" else "model.register_forward_pre"
+    assert hook in patch and trains_as(folder, patch, right)
+
+
 def test_the_report_to_send_has_a_diff_that_works_and_nothing_of_the_users(tmp_path):
     script = f"secret_model = Neuron()\n{THEIR_LOOP.replace('model', 'secret_model')}"
     folder = project(tmp_path / "one", script)

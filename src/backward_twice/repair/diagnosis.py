@@ -26,13 +26,14 @@ _CRASHED_AGAIN = "The cell has crashed again on the same graph, so these are the
 
 
 def diagnose(evidence: Evidence) -> list[Finding]:
-    crash = evidence.crash
-    if not (crash or evidence.symptoms):
+    if not (evidence.crash or evidence.symptoms):
         return []
     earlier = evidence.earlier
     if earlier and _is_the_same_code(evidence, earlier) and (first := diagnose(earlier)):
         return [replace(first[0], remarks=(_CRASHED_AGAIN, *first[0].remarks))]
-    program = Program(history.texts_of(evidence))
+    texts = history.texts_of(evidence)
+    program, evidence = Program(texts), history.without_old_losses(evidence, texts)
+    crash = evidence.crash
     on_crash = (
         (_left_over(crash, earlier) or _on_crash(crash, program, evidence)) if crash else None
     )

@@ -6,7 +6,7 @@ import html
 import json
 from collections.abc import Sequence
 
-from backward_twice.model.findings import Finding, Fix
+from backward_twice.model.findings import SHOWN, Finding, Fix
 from backward_twice.model.live import NextCell
 from backward_twice.views import text
 from backward_twice.views.display import Snippet
@@ -47,6 +47,17 @@ def button(number: int, fix: Fix) -> str:
     )
 
 
+def _better_by_hand(finding: Finding, answers: Sequence[Fix]) -> str:
+    """What to do first, if each cell would stop some training that another fix keeps."""
+    keeping = (each for each in finding.fixes[:SHOWN] if not each.check.stops_training)
+    better = next(keeping, None)
+    if better is None or not all(each.check.stops_training for each in answers if each.cell):
+        return ""
+    if better in answers:
+        return f"Next, make the edit of answer {answers.index(better) + 1} yourself."
+    return f"Next, make this change in your own code, and run {finding.cell} again. {better.text}"
+
+
 def what_next(finding: Finding, answers: Sequence[Fix], *, has_buttons: bool) -> str:
     """The last sentence of a report in a notebook."""
     numbers = [number for number, each in enumerate(answers, 1) if each.cell]
@@ -55,6 +66,8 @@ def what_next(finding: Finding, answers: Sequence[Fix], *, has_buttons: bool) ->
     if not numbers:
         return f"Next, make the change in your own code, and run {finding.cell} again."
     typed = text.listing((f"`bt.fix({each})`" for each in numbers), 9).replace(" and ", " or ")
+    if better := _better_by_hand(finding, answers):
+        return f"{better} Run {typed} only if you want what its warning says."
     clicking = "click the button of your answer, or " * has_buttons
     by_hand = [str(number) for number, each in enumerate(answers, 1) if not each.cell]
     others = f" For answer {text.listing(by_hand)}, make the edit yourself." * bool(by_hand)

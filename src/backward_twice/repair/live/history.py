@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from backward_twice.analysis.source.paths import first_name, is_attribute, steps_of
 from backward_twice.analysis.source.program import Program
@@ -80,19 +82,79 @@ def reach(names: Iterable[str], binders: Mapping[str, Statement]) -> set[str]:
     return found
 
 
+def _inputs(statement: Statement) -> set[str]:
+    """The global variables that it reads before it assigns them."""
+    read, assigned = set[str](), set[str]()
+    for each in statement.inside():
+        read |= {name.id for name in each.names if name.id in each.reads} - assigned
+        assigned |= {name.id for name in each.names if isinstance(name.ctx, ast.Store)}
+    return read
+
+
+def _inputs_of_bodies(statement: Statement) -> Iterator[str]:
+    """The global variables that its functions and classes read."""
+    for each in statement.file.statements:
+        if each.scope.definition and statement.first <= each.first <= statement.last:
+            names = (name.id for name in each.names if name.id in each.reads)
+            yield from (name for name in names if not each.scope.resolve(name).definition)
+
+
+def _drawn_on(statements: list[Statement], files: set[str]) -> set[str]:
+    """These files, and the cells whose values they read."""
+    binders: dict[str, list[Statement]] = {}
+    for each in statements:
+        for name in binds(each):
+            binders.setdefault(name, []).append(each)
+    pending = [each for each in statements if each.file.path in files]
+    found = set(pending)
+    while pending:
+        reader = pending.pop()
+        # A function reads when it is called, and a cell that has run again stands after its readers.
+        new = {binders[name][-1] for name in _inputs_of_bodies(reader) if name in binders}
+        for name in _inputs(reader) & binders.keys():
+            new.add(max((s for s in binders[name] if s < reader), default=binders[name][-1]))
+        pending += new - found
+        found |= new
+    return files | {each.file.path for each in found}
+
+
+def _old_versions(evidence: Evidence, statements: list[Statement]) -> set[str]:
+    """The cells that called backward before the failing graph began, and have left no variable."""
+    if (crash := evidence.crash) is None:
+        return set()
+    nodes = [each for each in (crash.graph.nodes if crash.graph else ()) if not each.leaf]
+    events = (each for n in nodes for each in (n, n.reuse, n.used_by, n.freed_by))
+    sites = {each.site for each in (crash, *crash.cuts, *events) if each}
+    sites |= {site for each in evidence.symptoms for site in (each.made, each.seen)}
+    stacks = [each.stack for each in sites if each and each.stack]
+    running = {each[-1].file for each in stacks}
+    earlier = set(itertools.takewhile(lambda each: each not in running, evidence.cells))
+    calls = (*crash.calls, *(each.call for each in crash.samples))
+    calling = {line.file for each in calls for line in each.site.stack[-1:]}
+    used = {line.file for each in stacks for line in each}
+    used |= {each.file.path for each in latest_binders(statements).values()}
+    return (earlier & calling & {each.file.path for each in statements if binds(each)}) - used
+
+
+def without_old_losses(evidence: Evidence, files: Iterable[str]) -> Evidence:
+    """What an old version of a cell trained is not what the program trains now."""
+    if (crash := evidence.crash) is None or not evidence.cells:
+        return evidence
+    gone = evidence.cells.keys() - set(files)
+    samples = (s for s in crash.samples if gone.isdisjoint(n.file for n in s.call.site.stack[-1:]))
+    return replace(evidence, crash=replace(crash, samples=tuple(samples)))
+
+
 def texts_of(evidence: Evidence) -> dict[str, FileText]:
     """The recorded files and the cells that they draw on. Old versions and other experiments stay out."""
     if not evidence.cells:
         return evidence.sources
     statements = top_level(Program(evidence.cells), evidence.cells)
-    own = [each for each in statements if each.file.path in evidence.sources]
-    binders = latest_binders(each for each in statements if each.file.path not in evidence.sources)
-    names = reach({name for each in own for name in mentions(each)}, binders)
-    wanted = {binders[each].file.path for each in names & binders.keys()} | evidence.sources.keys()
+    wanted = _drawn_on(statements, evidence.sources.keys() - _old_versions(evidence, statements))
     stack = evidence.crash.site.stack if evidence.crash else ()
     last = [each.file for each in stack[-1:] if each.file in evidence.cells]
     order = [*(each for each in evidence.cells if each in wanted and each not in last), *last]
-    modules = {file: text for file, text in evidence.sources.items() if file not in order}
+    modules = {file: text for file, text in evidence.sources.items() if file not in evidence.cells}
     return modules | {each: evidence.cells[each] for each in order}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from backward_twice.analysis.source import calls, editing
 from backward_twice.analysis.source.editing import Edits, NoSafeEditError, need
 from backward_twice.analysis.source.stores import Store, stores_of
+from backward_twice.analysis.source.syntax import LOOPS, Statement
 from backward_twice.repair.moves.base import Move, Problem
 
 
@@ -60,10 +61,18 @@ def _only_feeds_the_loop(problem: Problem, store: Store, key: int) -> bool:
                 for wrapper in stores_of(each)
                 if any(key in v.contents() for v in problem.lookup.values(wrapper.target, scope))
             ]
-            if not holding:
+            if not (holding or _has_run_before(each, store, path)):
                 return False
             pending += (each for each in holding if each not in pending)
     return True
+
+
+def _has_run_before(reader: Statement, store: Store, path: str) -> bool:
+    """Then it read an earlier value of that variable."""
+    statement = store.statement
+    is_own = path.isidentifier() and reader.scope is statement.scope is reader.scope.resolve(path)
+    loops = (each for each in statement.ancestors() if isinstance(each.node, LOOPS))
+    return is_own and reader < statement and not any(each.contains(reader) for each in loops)
 
 
 def _batch_variable(problem: Problem) -> str:

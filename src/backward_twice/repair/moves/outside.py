@@ -53,9 +53,14 @@ def _in_a_hook(
 
 
 def _after_each_step(problem: Problem, entry: Statement, name: str) -> list[str]:
-    used = problem.training.failing.used
-    optimizer = need([each for each in problem.boundary.crash.optimizers if each.leaves & used])[0]
-    path = problem.lookup.path_to(optimizer.key, entry.scope) or ""
+    """Only a step between the two backward calls would have run the hook in time."""
+    boundary, used = problem.boundary, problem.training.failing.used
+    stepped = {
+        each.key: each.last_step.when
+        for each in boundary.crash.optimizers
+        if each.leaves & used and each.last_step and each.last_step.when >= boundary.earlier.index
+    }
+    path = problem.lookup.path_to(max(need(stepped), key=stepped.__getitem__), entry.scope) or ""
     if path.isidentifier():
         return [f"{path}.register_step_post_hook({name})"]
     # The library may make its optimizer only during that call.
