@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from backward_twice import lessons
 from tools.workshop import slides, talks
+from tools.workshop.running import ChapterExercise
 from tools.workshop.talks import TalkError, all_talks, read_talk
 
 both_talks = pytest.mark.parametrize("talk", all_talks(), ids=lambda talk: talk.name)
@@ -31,6 +33,50 @@ def test_every_slide_has_notes_and_every_exercise_is_discussed(talk):
             assert slide.minutes >= 2 and "\n. . .\n" in slide.body, slide.heading
         after = talk.slides[number + 1 :][: len(slide.exercises)]
         assert [each.kind for each in after] == ["answer"] * len(slide.exercises)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "is_solved", "diff", "said"),
+    [
+        (
+            "01-two-losses",
+            False,
+            "-F.mse_loss(outputs, targets).backward()\n"
+            "+F.mse_loss(outputs, targets).backward(retain_graph=True)",
+            "The gradients are right, but",
+        ),
+        (
+            "02-stale-scale",
+            True,
+            "-scale = log_scale.exp()\n+scale = log_scale.exp().detach()",
+            "does not train `log_scale`",
+        ),
+        (
+            "03-lstm-state",
+            False,
+            "-state = (state[0].detach(), state[1])\n+state = None",
+            "Not yet. It runs",
+        ),
+        (
+            "04-half-trained",
+            True,
+            "-with torch.no_grad():\n-    features = backbone(images)\n"
+            "+features = backbone(images).detach()",
+            "Solved",
+        ),
+        (
+            "06-two-outputs",
+            True,
+            "-torch.autograd.backward(outputs, [scale.grad, shift.grad])\n"
+            "+outputs[0].backward(scale.grad)\n+outputs[1].backward(shift.grad)",
+            "an earlier backward has freed",
+        ),
+    ],
+)
+def test_the_checks_answer_other_attempts_as_the_notes_say(exercise, is_solved, diff, said):
+    name = "fine_tune" if exercise.startswith("04") else "train"
+    attempt = lessons.patched(ChapterExercise.find(exercise).defined(name, is_solved), diff)
+    assert said in str(lessons.check(exercise, attempt))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import re
 import symtable
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from nbformat import NotebookNode
@@ -50,19 +51,20 @@ class ChapterCode:
         self._cells = [advice.filled_in(each.source, self._blocks) for each in lessons]
         self._tables = [symtable.symtable(each, "<cell>", "exec") for each in self._cells]
         self._done: set[int] = set()
-        self._names: dict[str, Any] = {"__name__": "__main__"}
+        # The library looks into no module for names, so graphs say `weight`, and not a path to it.
+        self._module = ModuleType("__main__")
         self._run_cell(0)  # the imports
 
     def __getattr__(self, name: str) -> Any:
         if (index := self._maker(name)) is None:
             raise AttributeError(f"No cell of chapter {self._chapter.number} defines `{name}`.")
         self._run_cell(index)
-        return self._names[name]
+        return vars(self._module)[name]
 
     def run(self, source: str, name: str) -> Any:
         """Runs more code after the chapter's, and returns what it gives this name."""
-        _run(source, self._names)
-        return self._names[name]
+        _run(source, vars(self._module))
+        return vars(self._module)[name]
 
     def cell(self, name: str) -> str:
         """The code of the cell that defines a name."""
@@ -85,7 +87,7 @@ class ChapterCode:
         makers = set(map(self._maker, _globals_read(self._tables[index])))
         for earlier in sorted(each for each in makers if each is not None and each < index):
             self._run_cell(earlier)
-        _run(self._cells[index], self._names)
+        _run(self._cells[index], vars(self._module))
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,9 @@ def graph(stepper: Stepper, line: str, iteration: int | None = None) -> Markup:
         if line in running.text and (not iteration or f"iteration {iteration}," in heading.text):
             for detail in rows.select("small, .bt-which, .bt-leaves .bt-end"):
                 detail.decompose()
+            for leaf in rows.select(".bt-leaves b"):
+                if re.search(r"\b_|\['", leaf.text):
+                    raise ValueError(f"The graph names a leaf as no slide's code does: {leaf.text}")
             return Markup(f'<figure class="graph"><div class="bt">{rows}</div></figure>')
     raise ValueError(f"The replay has no moment for {line!r} in iteration {iteration}.")
 

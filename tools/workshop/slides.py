@@ -86,7 +86,9 @@ def _notes(slide: Slide, end: float) -> str:
     parts = [said + "**If you are late, drop this slide.**" * slide.drop, slide.notes]
     for letter, option in zip(ascii_uppercase, slide.options, strict=False):
         verdict = "is the answer" if option.is_right else "is wrong"
-        parts.append(f"**{letter} {verdict}.** {option.reason}")
+        parts.insert(
+            1 if option.is_right else len(parts), f"**{letter} {verdict}.** {option.reason}"
+        )
     if slide.kind == "work":
         parts.append(f"The solutions are in `instructor/{exercises.path_of(slide)}`.")
     return _rendered("\n\n".join(parts))

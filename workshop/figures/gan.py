@@ -12,7 +12,6 @@ from tools.workshop.running import ChapterCode, ChapterExercise
 chapter = ChapterCode("05")
 _broken, _repaired = chapter.broken, chapter.repaired
 loop = showing.code(_broken)
-shared = showing.code(_broken, "embeddings = generator", "_loss.backward")
 assert "g_loss.backward" in bt.replay(_broken, setup=chapter.setup).error.site.place.source
 
 fix = showing.edit(_broken, _repaired, context=3)

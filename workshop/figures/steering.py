@@ -8,7 +8,7 @@ import torch
 import backward_twice as bt
 from backward_twice import lessons
 from tools.workshop import showing
-from tools.workshop.running import ChapterCode
+from tools.workshop.running import ChapterCode, ChapterExercise
 
 chapter = ChapterCode("07")
 _broken, _repaired = chapter.broken, chapter.repaired
@@ -28,12 +28,14 @@ memory = showing.table(
     ["Iteration", *"123"], [["Peak memory", *(f"{each / 2**20:.0f} MiB" for each in _peaks)]]
 )
 
-fix = showing.code(_repaired, "embeddings = encoder", "optimizer = ", "pixels = ", "optimizer.step")
+fix = showing.code(
+    _repaired, "embeddings = encoder", "optimizer = ", "zero_grad", "pixels = ", "optimizer.step"
+)
 _STEPS = [0, 1, 10, 20, 40]
 _example = chapter.setup()
 _images = {
     name: _example["generator"](chapter.history(each, iterations=41))[_STEPS].cpu()
-    for name, each in {"retain_graph=True": _retaining, "the fix": _repaired}.items()
+    for name, each in {"the asker's loop": _retaining, "the fix": _repaired}.items()
 }
 _first, _retained, _fixed = (
     (chapter.processor(image[None]) - _example["goal"]).square().mean()
@@ -53,3 +55,16 @@ def _draw(axes: Any) -> None:
 
 
 film = showing.chart("With the fix a 0 turns into a 3. With retaining it turns white.", _draw)
+
+_starter = ChapterExercise.find("07-fit-the-budget").defined("steer", is_solved=False)
+_one_call = lessons.patched(
+    _starter,
+    """
+-image.backward(judge(image), retain_graph=True)
+ penalty = image.square().mean()
+-penalty.backward(retain_graph=True)
++torch.autograd.backward([image, penalty], [judge(image), None])
+""",
+)
+assert lessons.check("07-fit-the-budget", _one_call).passed
+one_call = showing.edit(_starter, _one_call)
