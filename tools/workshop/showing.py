@@ -48,9 +48,9 @@ def body(code: Loop | str) -> str:
     return source.replace("  # the fix", "").strip("\n")
 
 
-def _listing(rows: Sequence[tuple[str, str]], language: str = "python") -> Markup:
+def _listing(rows: Sequence[tuple[str, str]]) -> Markup:
     """Each row is a style and a line. The style sheet makes it as large as its size allows."""
-    coloured = pages.highlighted("\n".join(line for _, line in rows), language).split("\n")
+    coloured = pages.highlighted("\n".join(line for _, line in rows), "python").split("\n")
     lines = (
         f'<div class="{style}">{line or " "}</div>'
         for (style, _), line in zip(rows, coloured, strict=False)
@@ -59,14 +59,12 @@ def _listing(rows: Sequence[tuple[str, str]], language: str = "python") -> Marku
     return Markup(f'<pre class="listing" style="{size}">{"".join(lines)}</pre>')
 
 
-def code(source: Loop | str, *marked: str, language: str = "python") -> Markup:
+def code(source: Loop | str, *marked: str) -> Markup:
     """The lines that hold any of the `marked` words get a pointer."""
     lines = body(source).split("\n")
     if absent := [words for words in marked if not any(words in line for line in lines)]:
         raise ValueError(f"No line of this code holds {absent[0]!r}.")
-    return _listing(
-        [("now" * any(each in line for each in marked), line) for line in lines], language
-    )
+    return _listing([("now" * any(each in line for each in marked), line) for line in lines])
 
 
 def edit(before: Loop | str, after: Loop | str, context: int = 99) -> Markup:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.metadata
+import os
 import re
 import shutil
 import sys
@@ -13,6 +14,7 @@ from string import ascii_uppercase
 import torch
 from markupsafe import Markup, escape
 
+from backward_twice.adapters.api import devices
 from backward_twice.views.text import asset as library_asset
 from tools.book.chapters import ROOT
 from tools.workshop import exercises, pages, showing
@@ -121,6 +123,7 @@ def deck(talk: Talk) -> str:
 
 
 def write_decks(folder: Path) -> None:
+    os.environ[devices.VARIABLE] = "cpu"  # a GPU makes other nodes than the notes describe
     package = importlib.metadata.distribution("sphinx-revealjs")
     (folder / REVEAL).mkdir(parents=True, exist_ok=True)
     for name in _REVEAL_FILES:
