@@ -6,6 +6,7 @@ from tools.workshop import showing
 from workshop.figures.state import chapter
 
 loop = showing.code(chapter.in_windows, "len(losses) == window", "detach")
+width = chapter.Recaller().cell.hidden_size
 length, delay = chapter.LENGTH, chapter.DELAY
 _accuracy = {window: chapter.recall_accuracy(window) for window in (1, 12, 24)}
 assert _accuracy[1][-10:].mean() < 0.75
