@@ -9,6 +9,7 @@ from pathlib import Path
 VARIABLE = "BACKWARD_TWICE_BROWSER"
 MISSING = f"No browser: install Chromium or Chrome, or set {VARIABLE} to its path."
 _USUAL = (
+    "chromium-headless-shell",  # It has no window to prepare, so a page opens in half the time.
     "chromium",
     "chromium-browser",
     "google-chrome",

@@ -106,13 +106,18 @@ def outcome_of_case(slug, *flags):
     return diagnose(*flags, "broken.py", folder=folder_of(slug))
 
 
+def in_one_worker(slugs):
+    """The tests of a case share its cached run only if one process has them all."""
+    return [pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in slugs]
+
+
 def guess(slug):
     is_guessed = CASES[slug]["symptom"] == "second_backward"
     return outcome_of_case(slug, "--no-record").first if is_guessed else {}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("slug", CASES)
+@pytest.mark.parametrize("slug", in_one_worker(CASES))
 def test_case(slug):
     found, fixed = outcome_of_case(slug), diagnose(folder_of(slug) / "fixed.py")
     met = marks(CASES[slug], found.first, guess(slug), (fixed.code, fixed.findings) == (0, []))
@@ -124,7 +129,7 @@ def test_case(slug):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("slug", CASES)
+@pytest.mark.parametrize("slug", in_one_worker(CASES))
 def test_a_report_fits_one_screen_and_forbids_nothing_that_it_recommends(slug):
     report = report_in(outcome_of_case(slug).err)
     assert not contradicts_itself(report), report
@@ -133,7 +138,7 @@ def test_a_report_fits_one_screen_and_forbids_nothing_that_it_recommends(slug):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "slug", [each for each in CASES if CASES[each]["symptom"] == "second_backward"]
+    "slug", in_one_worker(each for each in CASES if CASES[each]["symptom"] == "second_backward")
 )
 def test_without_a_recording_there_is_no_cause_and_no_patch(slug):
     found = guess(slug)
@@ -142,7 +147,7 @@ def test_without_a_recording_there_is_no_cause_and_no_patch(slug):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("slug", CASES)
+@pytest.mark.parametrize("slug", in_one_worker(CASES))
 def test_git_takes_every_diff_and_the_result_has_no_unknown_name(slug):
     patches = [each["patch"] for each in outcome_of_case(slug).first["fixes"] if each["patch"]]
     assert unknown_names(folder_of(slug), patches) == []
