@@ -92,7 +92,9 @@ def test_the_steps_for_your_own_code_end_in_solved(copy):
     with kernels.started(copy) as kernel:
         kernel.crash([*before, crashing], has_extension=False)
         assert "again, and no other cell" in kernel.run(advice).text
-        assert "1. Yes. Detach `model.level`" in kernel.run(crashing).text
+        report = kernel.run(crashing).text
+        assert "1. Yes. Detach `model.level`" in report
+        assert re.search(r"2\. No\..*`model.level`.*afresh", report), report
         assert "As predicted" in kernel.run(kernel.choose(1)).text
         assert "Solved" in kernel.run(check).text
 

@@ -42,15 +42,17 @@ _first, _retained, _fixed = (
     for image in (_images["the fix"][0], *(each[-1] for each in _images.values()))
 )
 assert _retained > _first > 10 * _fixed
+_goal = torch.nn.functional.interpolate(_example["goal"], size=8, mode="nearest-exact")
+_goal = (_goal * chapter.STD + chapter.MEAN).cpu()
+assert torch.allclose(chapter.processor(_goal), _example["goal"].cpu(), atol=1e-5)
 
 
 def _draw(axes: Any) -> None:
-    tiles = torch.nn.functional.pad(
-        torch.stack([*_images.values()])[:, :, 0], (1, 1, 1, 1), value=0.5
-    )
+    rows = torch.stack([torch.cat([each, _goal]) for each in _images.values()])
+    tiles = torch.nn.functional.pad(rows[:, :, 0], (1, 1, 1, 1), value=0.5)
     axes.imshow(tiles.permute(0, 2, 1, 3).reshape(20, -1), vmin=0, vmax=1)
     axes.set_yticks([4.5, 14.5], list(_images))
-    axes.set_xticks([10 * n + 4.5 for n in range(len(_STEPS))], _STEPS)
+    axes.set_xticks([10 * n + 4.5 for n in range(rows.shape[1])], [*_STEPS, "goal"])
     axes.set_xlabel("iterations")
 
 
