@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import warnings
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from backward_twice import lessons
+from backward_twice.capture.frames.cells import show_as
 from backward_twice.capture.runs.running import attempt
 from backward_twice.lessons.patching import apply_diff
 from backward_twice.model.lines import CallStack
@@ -56,7 +56,7 @@ def folded_program(name: str) -> str:
 
 def run(source: str) -> dict[str, Any]:
     """Run a program as the file `train.py`, and return its variables."""
-    linecache.cache["train.py"] = (0, None, source.splitlines(keepends=True), "train.py")
+    show_as("train.py", source)
     names: dict[str, Any] = {}
     exec(compile(source, "train.py", "exec", dont_inherit=True), names)
     return names

@@ -14,6 +14,7 @@ from tools.book import advice, first_page, gpu_notebook
 from tools.book.address import Address
 from tools.book.chapters import Chapter, all_chapters, tags_of
 from tools.book.wheel import WHEEL_NAME
+from tools.workshop.pages import markdown_table
 from tools.workshop.talks import Part, clock, read_talk
 
 
@@ -55,8 +56,8 @@ def rules() -> list[tuple[Chapter, str]]:
 
 
 def _rules() -> str:
-    rows = (f"| {_link(chapter)} | {rule} |" for chapter, rule in rules())
-    return "\n".join(["| Chapter | Remember |", "|---|---|", *rows])
+    rows = ((_link(chapter), rule) for chapter, rule in rules())
+    return markdown_table(["Chapter", "Remember"], rows)
 
 
 def _misconceptions(chapter: Chapter) -> str:
@@ -94,23 +95,23 @@ def _activities(part: Part, first: int) -> str:
 
 def _plan(name: str) -> str:
     talk, first = read_talk(name), 1
-    rows = ["| From | Minutes | Slides | What |", "|---|---|---|---|"]
+    rows = []
     for part in talk.parts:
         last = first + len(part.slides) - 1
         start, minutes = talk.starts[first - 1], sum(each.minutes for each in part.slides)
         numbers = f"{first}–{last}" if last > first else last
-        rows.append(f"| {clock(start)} | {minutes:g} | {numbers} | {_activities(part, first)} |")
+        rows.append([clock(start), f"{minutes:g}", numbers, _activities(part, first)])
         first = last + 1
     rows.append(
-        f"| {clock(talk.starts[-1])} | {talk.free_minutes:g} | | Free, for questions and delays |"
+        [clock(talk.starts[-1]), f"{talk.free_minutes:g}", "", "Free, for questions and delays"]
     )
     dropped = {number: each.minutes for number, each in enumerate(talk.slides, 1) if each.drop}
-    rows.append(
-        f"\nLearners work for {talk.working_minutes:g} of the {talk.minutes} minutes. If the free "
+    advice_on_time = (
+        f"Learners work for {talk.working_minutes:g} of the {talk.minutes} minutes. If the free "
         f"minutes are not enough, drop slides {listing(map(str, dropped), len(dropped))}. That saves "
         f"{sum(dropped.values()):g} minutes, and no later slide needs them."
     )
-    return "\n".join(rows)
+    return f"{markdown_table(['From', 'Minutes', 'Slides', 'What'], rows)}\n\n{advice_on_time}"
 
 
 def _limits() -> str:

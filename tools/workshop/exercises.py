@@ -13,7 +13,7 @@ from nbformat import NotebookNode, v4
 from backward_twice import lessons
 from tools.book.chapters import Audience, Chapter, all_chapters, fold_away, tags_of
 from tools.book.standalone import LOCAL_LINK, needs_of, set_up_cell
-from tools.workshop import showing
+from tools.workshop import pages, showing
 from tools.workshop.running import ChapterCode, ChapterExercise
 from tools.workshop.talks import SOURCES, Slide, Talk
 
@@ -52,9 +52,8 @@ def turns_of(talk: Talk) -> list[Slide]:
     return [each for each in talk.slides if each.kind == "work"]
 
 
-def _cells(slide: Slide) -> list[NotebookNode]:
+def _cells(slide: Slide, found: list[ChapterExercise]) -> list[NotebookNode]:
     """The cells of `workshop/exercises/NAME.py`, if there is one, stand in place of the starter's check and hint."""
-    found = [ChapterExercise.find(name) for name in slide.exercises]
     own = SOURCES / "exercises" / f"{_slug(slide)}.py"
     cells = [cell for exercise in found for cell in exercise.cells]
     if not own.exists():
@@ -66,15 +65,17 @@ def _cells(slide: Slide) -> list[NotebookNode]:
 
 
 def _notebook(slide: Slide, audience: Audience, wheel: Path) -> NotebookNode:
-    chapters = [ChapterExercise.find(name).chapter for name in slide.exercises]
-    setups = [c.source for each in chapters for c in each.source.cells if "setup" in tags_of(c)]
+    found = [ChapterExercise.find(name) for name in slide.exercises]
+    setups = [
+        c.source for each in found for c in each.chapter.source.cells if "setup" in tags_of(c)
+    ]
     imports = "\n".join(dict.fromkeys(filter(None, "\n".join(setups).split("\n"))))
     opening = (
         f"# {slide.task}\n\nFirst choose *Run > Run All Cells*. Then work on each exercise, and run "
         "its cell again with Shift+Enter, until its check says *Solved*."
     )
     cells = [v4.new_markdown_cell(opening), v4.new_code_cell(imports, metadata={"tags": ["setup"]})]
-    sheet = Chapter(_slug(slide), v4.new_notebook(cells=[*cells, *_cells(slide)]))
+    sheet = Chapter(_slug(slide), v4.new_notebook(cells=[*cells, *_cells(slide, found)]))
     title, *rest = sheet.cells(audience)
     for cell in rest:
         if cell.cell_type == "markdown":  # it has to make sense alone, with no chapter round it
@@ -86,15 +87,14 @@ def _notebook(slide: Slide, audience: Audience, wheel: Path) -> NotebookNode:
 def _start(talks: list[Talk]) -> NotebookNode:
     links = ([f"[{each.task}]({path_of(each)})" for each in turns_of(talk)] for talk in talks)
     lengths = [talk.title.rpartition(": ")[2] for talk in talks]
-    table = [lengths, ["---"] * len(talks), *itertools.zip_longest(*links, fillvalue="")]
-    rows = [f"| {' | '.join(each)} |" for each in table]
+    table = pages.markdown_table(lengths, itertools.zip_longest(*links, fillvalue=""))
     cells = [
         v4.new_markdown_cell(
             "# Start here\n\nRun the cell below. Its last line should be **Ready**."
         ),
         fold_away(v4.new_code_cell(_CHECK)),
         v4.new_markdown_cell(
-            "## The exercises\n\nClick one when your teacher says so.\n\n" + "\n".join(rows)
+            f"## The exercises\n\nClick one when your teacher says so.\n\n{table}"
         ),
     ]
     return all_chapters()[0].notebook(cells)

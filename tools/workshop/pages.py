@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -26,6 +27,11 @@ def markdown(source: str) -> str:
 
 def inline_markdown(source: str) -> str:
     return str(_MARKDOWN.renderInline(source))
+
+
+def markdown_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(map(str, each))} |" for each in lines)
 
 
 def asset(name: str) -> str:

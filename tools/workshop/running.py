@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import linecache
 import re
 import symtable
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from backward_twice.capture.frames.cells import show_as
 from backward_twice.lessons.exercises import all_exercises
 from tools.book import advice
 from tools.book.chapters import SOURCES, Chapter, tags_of
@@ -28,9 +28,8 @@ def _chapter(number: str) -> Chapter:
 
 
 def _run(source: str, names: dict[str, Any]) -> None:
-    """The library and `inspect` read a function's source from `linecache`."""
     file = f"<talk {next(_files)}>"
-    linecache.cache[file] = (0, None, f"{source}\n".splitlines(keepends=True), file)
+    show_as(file, f"{source}\n")
     exec(compile(source, file, "exec", dont_inherit=True), names)
 
 

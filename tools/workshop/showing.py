@@ -129,8 +129,7 @@ def trains(loop: Loop, setup: Setup) -> Markup:
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     """Cells are Markdown."""
-    lines = [head, ["---"] * len(head), *rows]
-    return Markup(pages.markdown("".join(f"| {' | '.join(map(str, each))} |\n" for each in lines)))
+    return Markup(pages.markdown(pages.markdown_table(head, rows)))
 
 
 def chart(

@@ -19,7 +19,7 @@ from backward_twice.views.text import asset as library_asset
 from tools.book.chapters import ROOT
 from tools.workshop import exercises, pages, showing
 from tools.workshop.running import ChapterExercise
-from tools.workshop.talks import DECKS, OPTION, Part, Slide, Talk, TalkError, all_talks, clock
+from tools.workshop.talks import DECKS, VOTE, Part, Slide, Talk, TalkError, all_talks, clock
 
 REVEAL = "reveal.js"  # the folder beside the decks
 _REVEAL_FILES = ("LICENSE", "dist/reveal.css", "dist/reveal.js", "plugin/notes/notes.js")
@@ -59,11 +59,7 @@ def _with_choices(slide: Slide) -> str:
         f'<li class="{"right" * each.is_right}">{pages.inline_markdown(each.text)}</li>'
         for each in slide.options
     )
-    return re.sub(
-        f"(?m)(?:{OPTION.pattern[4:]})+",
-        lambda _: f'<ol class="choices">{choices}</ol>\n',
-        slide.body,
-    )
+    return VOTE.sub(lambda _: f'<ol class="choices">{choices}</ol>\n', slide.body)
 
 
 def _frames(slide: Slide) -> str:

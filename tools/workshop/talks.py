@@ -15,7 +15,8 @@ from tools.book.chapters import ROOT
 
 SOURCES = ROOT / "workshop"
 DECKS = {"90-minutes": "slides-90-minutes.html", "half-day": "slides.html"}
-OPTION = re.compile(r"(?m)^- \[([ x])\] (.+)\n((?:  .+\n)*)")
+_OPTION = re.compile(r"^- \[([ x])\] (.+)\n((?:  .+\n)*)", re.MULTILINE)
+VOTE = re.compile(f"(?:{_OPTION.pattern})+", re.MULTILINE)
 _KINDS = ("point", "title", "answer", "break")
 
 
@@ -42,7 +43,7 @@ class Slide:
 
     @property
     def options(self) -> list[Option]:
-        found = OPTION.findall(self.body)
+        found = _OPTION.findall(self.body)
         return [Option(text, mark == "x", " ".join(why.split())) for mark, text, why in found]
 
     @property
@@ -123,7 +124,7 @@ def _slide(heading: str, text: str) -> Slide:
     if not isinstance(settings.get("exercises", []), list):
         raise TalkError(f"{where} must list its exercises in brackets, as in `[03-lstm-state]`.")
     body, _, notes = f"\n{rest}".partition("\nNotes:")
-    if options := OPTION.findall(body):
+    if options := _OPTION.findall(body):
         settings["kind"] = "vote"
         if [mark for mark, _, _ in options].count("x") != 1 or not all(why for *_, why in options):
             raise TalkError(f"{where} needs one `[x]`, and an indented reason below each choice.")

@@ -1,4 +1,4 @@
-"""The library at work on loops that the room has seen, in a notebook and on a script."""
+"""The library at work in a notebook, on the RNN's loop that the room has seen."""
 
 from backward_twice import lessons
 from tools.workshop import showing

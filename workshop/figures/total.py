@@ -1,4 +1,4 @@
-"""Chapter 02's running total, and the loop of its exercise."""
+"""Chapter 02's running total."""
 
 from backward_twice import lessons
 from tools.workshop import showing

@@ -10,6 +10,8 @@ import re
 import textwrap
 from typing import Any
 
+from backward_twice.capture.frames.cells import show_as
+
 _GAP = re.compile(r"^ +\.\.\.\n", re.MULTILINE)
 _files = itertools.count(1)
 
@@ -77,7 +79,7 @@ def patched(original: Any, diff: str) -> Any:
     source, names = _definition(original)
     edited = apply_diff(textwrap.dedent(source), diff)
     file = f"<edited {next(_files)}>"
-    linecache.cache[file] = (0, None, edited.splitlines(keepends=True), file)
+    show_as(file, edited)
     defined: dict[str, Any] = {}
     exec(compile(edited, file, "exec", dont_inherit=True), names, defined)
     (result,) = defined.values()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import inspect
 import itertools
-import linecache
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from backward_twice.capture.frames.cells import show_as
 from backward_twice.capture.runs.running import Function
 from backward_twice.model.lines import Source
 
@@ -72,7 +72,7 @@ class SwitchedCode:
         """The function with the edited body, whose lines are numbered from 1."""
         lines = [line for row in self.rows if (line := row.under(setting)) is not None]
         file = f"<workbench {next(_files)}>"
-        linecache.cache[file] = (0, None, [f"{line}\n" for line in lines], file)
+        show_as(file, "".join(f"{line}\n" for line in lines))
         names = ", ".join(inspect.signature(self._function).parameters)
         module: Any = ast.parse(f"def {self._function.__name__}({names}): pass")
         module.body[0].body = ast.parse("\n".join(lines), file).body

@@ -103,6 +103,12 @@ class Node:
         return self.site.place if self.site else None
 
     @property
+    def sites(self) -> list[CallStack]:
+        """Where it was made, used again, run and freed, as far as that was recorded."""
+        events = (self, self.reuse, self.used_by, self.freed_by)
+        return [each.site for each in events if each and each.site]
+
+    @property
     def name(self) -> str | None:
         known = self.live_names or self.names
         return known[0].path if known else None

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from backward_twice.model.lines import SourceLine
+from backward_twice.model.lines import SourceLine, is_cell
 
 STATIC_VARIABLE = "BACKWARD_TWICE_STATIC"  # set by the book's build
 
@@ -18,7 +18,7 @@ def is_for_site() -> bool:
 
 def file_label(place: SourceLine) -> str:
     """What a figure calls a line's file. The site's pages print no cell numbers."""
-    return "notebook" if place.label.startswith("cell ") and is_for_site() else place.label
+    return "notebook" if is_cell(place.label) and is_for_site() else place.label
 
 
 def shell() -> Any:

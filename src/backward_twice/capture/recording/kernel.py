@@ -66,7 +66,7 @@ def _renumber(crash: Crash) -> None:
     """A stack keeps its lines, and their cell may have run again since."""
     steps = (each.last_step for each in crash.optimizers)
     nodes = crash.graph.nodes if crash.graph else ()
-    events = (each for n in nodes for each in (n, n.reuse, n.used_by, n.freed_by))
-    for site in {each.site for each in (crash, *steps, *crash.calls, *events) if each}:
-        for line in site.stack if site else ():
+    sites = {each.site for each in (crash, *steps, *crash.calls) if each}
+    for site in sites.union(*(each.sites for each in nodes)):
+        for line in site.stack:
             line.relabel(label_of(line.file))

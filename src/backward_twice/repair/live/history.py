@@ -123,8 +123,8 @@ def _old_versions(evidence: Evidence, statements: list[Statement]) -> set[str]:
     if (crash := evidence.crash) is None:
         return set()
     nodes = [each for each in (crash.graph.nodes if crash.graph else ()) if not each.leaf]
-    events = (each for n in nodes for each in (n, n.reuse, n.used_by, n.freed_by))
-    sites = {each.site for each in (crash, *crash.cuts, *events) if each}
+    sites: set[CallStack | None] = {crash.site, *(each.site for each in crash.cuts)}
+    sites |= {site for each in nodes for site in each.sites}
     sites |= {site for each in evidence.symptoms for site in (each.made, each.seen)}
     stacks = [each.stack for each in sites if each and each.stack]
     running = {each[-1].file for each in stacks}
