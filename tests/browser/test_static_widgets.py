@@ -55,6 +55,15 @@ def test_the_workbench_works_with_no_kernel(page, site):
     workbench(page.locator(".bt-widget[data-kind=workbench]").first)
 
 
+def test_a_phone_shows_the_numbers_that_tell_namesakes_apart(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((site / "notebooks" / "03-fed-back-output.html").as_uri())
+    widget = page.locator(".bt-widget[data-kind=workbench]").first
+    widget.get_by_role("checkbox", name="Retain").click()
+    names = widget.locator(".bt-frame .bt-name", has_text="#")
+    assert names.evaluate_all("(all) => all.map((n) => n.scrollWidth - n.clientWidth)") == [0, 0]
+
+
 @pytest.mark.parametrize("chapter", CASES)
 def test_a_case_switches_between_torchviz_and_our_drawing(page, site, chapter):
     page.goto((site / "notebooks" / f"{chapter}.html").as_uri())
