@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from backward_twice.capture.frames.cells import shell
 from backward_twice.model.lines import SourceLine, is_cell
 
 STATIC_VARIABLE = "BACKWARD_TWICE_STATIC"  # set by the book's build
@@ -19,11 +20,6 @@ def is_for_site() -> bool:
 def file_label(place: SourceLine) -> str:
     """What a figure calls a line's file. The site's pages print no cell numbers."""
     return "notebook" if is_cell(place.label) and is_for_site() else place.label
-
-
-def shell() -> Any:
-    """The running IPython shell, if there is one. IPython is never imported for this."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def in_notebook() -> bool:
