@@ -211,11 +211,31 @@ def test_an_edit_of_a_constructor_is_not_offered_as_a_cell(kernel, tmp_path):
     )
     said = kernel.crash([DATA, scaled, *STATE[2:]]).text
     assert "The objects that exist cannot take this edit" in said
+    assert said.endswith("For answers 1 and 3, make the edit yourself.")
     assert kernel.run("bt.fix(1)").new_cells == []
     kernel.check("bt.explain().save('report.json')")
     fixes = json.loads((tmp_path / "report.json").read_bytes())["findings"][0]["fixes"]
     assert [bool(each["cell"]) for each in fixes][:2] == [False, True]
     assert "There is no answer 7" in kernel.run("bt.fix(7)").error
+
+
+@pytest.mark.thorough
+def test_the_last_line_puts_an_edit_by_hand_before_a_cell_that_stops_training(kernel):
+    derived = (
+        "self.raw = nn.Parameter(torch.ones(3, 2))\n"
+        "        factor = 2\n"  # only the constructor has it, so the fix must store it
+        "        self.state = (factor * self.raw).exp()"
+    )
+    scaled = STATEFUL.replace("self.state = torch.zeros(3, 2)", derived).replace(
+        "self.state = self.cell(x, self.state)\n        return self.state",
+        "return self.cell(x, self.state)",
+    )
+    said = kernel.crash([DATA, scaled, *STATE[2:]]).text
+    assert "Warning: No loss then trains `model.raw`." in said
+    assert said.endswith(
+        "Next, make the edit of answer 1 yourself. "
+        "Run `bt.fix(2)` only if you want what its warning says."
+    ), said
     assert "before the kernel was restarted" in kernel.run("bt.resume('000000')").error
 
 

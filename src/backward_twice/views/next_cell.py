@@ -70,7 +70,8 @@ def what_next(finding: Finding, answers: Sequence[Fix], *, has_buttons: bool) ->
         return f"{better} Run {typed} only if you want what its warning says."
     clicking = "click the button of your answer, or " * has_buttons
     by_hand = [str(number) for number, each in enumerate(answers, 1) if not each.cell]
-    others = f" For answer {text.listing(by_hand)}, make the edit yourself." * bool(by_hand)
+    which = f"answer{'s' * (len(by_hand) > 1)} {text.listing(by_hand)}"
+    others = f" For {which}, make the edit yourself." * bool(by_hand)
     return f"Next, {clicking}run {typed}. Then run the new cell that you get.{others}"
 
 
