@@ -7,6 +7,7 @@ import pytest
 
 from backward_twice import lessons
 from tests.attempts import river
+from tests.support.forking import fix
 
 
 def write(folder, edits=()):
@@ -65,3 +66,19 @@ def test_a_refusal_points_to_the_mistake_that_was_made(words, tmp_path):
     feedback = lessons.check("13-river", tmp_path)
     assert not feedback.passed
     assert [each for each in river.REFUSED if each in feedback.reason] == [words], feedback.reason
+
+
+@pytest.mark.thorough
+def test_fix_repairs_both_bugs_and_tells_each_with_its_own_cost(tmp_path):
+    write(tmp_path)
+    outcome = fix("--write", "--choose", "1", "train.py", folder=tmp_path)
+    feedback = lessons.check("13-river", tmp_path)
+    assert feedback.passed, feedback.reason
+    assert len(outcome.passed) == 2
+    assert (
+        "Which of these do you mean? 1. Compute `model.influence` every time, and do not keep it. "
+        "That takes the time which the cache saved. There is another problem. `trainer.emphasis` "
+        "carries the graph of an earlier iteration into this one. Detach `trainer.emphasis` where "
+        "it is stored. No gradient then reaches an earlier iteration."
+    ) in " ".join(outcome.err.split())
+    assert "Detach `trainer.emphasis`" in outcome.passed[0]["text"]

@@ -84,6 +84,7 @@ class Fix:
     other_ways: tuple[Fix, ...] = ()  # to write the same behaviour
     upstream: tuple[FileChange, ...] = ()  # the same behaviour as an edit of an installed package
     effect: str = ""  # of that edit, in words that name nothing of the user's
+    sequel: str = ""  # the later problems that the patch also repairs, each with its edit and cost
     answer: str = ""  # to the finding's question
     trains: tuple[str, ...] = ()  # what trains what afterwards, as sentences
     trained: frozenset[int] = frozenset()  # the leaves that the failing loss then trains
@@ -101,7 +102,7 @@ class Fix:
         return {
             "kind": self.kind,
             "answer": self.answer,
-            "text": self.text,
+            "text": f"{self.text} {self.sequel}".strip(),
             "gives_up": self.cost,
             "id": self.id,
             "gradient": self.gradient,

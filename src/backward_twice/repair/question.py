@@ -14,6 +14,7 @@ from backward_twice.repair.moves.base import Move, Patch, Problem
 from backward_twice.repair.naming import Names, capital
 
 Answer = Callable[[Behaviour], str]
+THIS_ONE, WHICH_ONE = "Do you mean this?", "Which of these do you mean?"
 CHANGES_THE_PAST = "This changes the gradients that had worked before the crash."
 _BY_A_COPY = "That is inside the package, so your file replaces one of its functions."
 
@@ -63,9 +64,7 @@ def _question(
                 return words, answer
     alone = behaviours[0].effect.lost or behaviours[0].effect.unreached
     if behaviours[1:] or not alone:
-        return "Which of these do you mean?" if behaviours[
-            1:
-        ] else "Do you mean this?", lambda _: ""
+        return WHICH_ONE if behaviours[1:] else THIS_ONE, lambda _: ""
     return _about_training(problem, names, alone)
 
 

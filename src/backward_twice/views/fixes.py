@@ -40,10 +40,10 @@ def _parts(fix: Fix, *, is_verbose: bool) -> tuple[str, list[str], str]:
     """What stands above the diff, the diff, and what stands below. Any harm comes first."""
     check, diff = fix.check, [line for each in fix.changes for line in diff_of(each)]
     if check.outcome == "rejected":
-        return f"Rejected: {fix.text}", diff, " ".join(check.found)
+        return f"Rejected: {fix.text} {fix.sequel}".strip(), diff, " ".join(check.found)
     warning = ["Warning:", *check.harm] if check.harm else []
     details = [*fix.trains, *check.found] if is_verbose else []
-    above = " ".join(filter(None, [fix.answer, *warning, fix.text, fix.cost]))
+    above = " ".join(filter(None, [fix.answer, *warning, fix.text, fix.cost, fix.sequel]))
     return above, diff, " ".join(details)
 
 

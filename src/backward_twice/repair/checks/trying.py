@@ -10,6 +10,7 @@ from backward_twice.model.findings import SHOWN, Finding, Fix
 from backward_twice.model.trials import EARLY_CALLS, Plan, ProgramRun
 from backward_twice.repair.checks import comparing, judging
 from backward_twice.repair.diagnosis import diagnose
+from backward_twice.repair.question import THIS_ONE, WHICH_ONE
 from backward_twice.repair.story import agreeing
 
 RunTrial = Callable[[Plan, str], ProgramRun]  # with its purpose, in words
@@ -81,20 +82,21 @@ class Bench:
         other = next((each for each in silent if each.fixes[0].changes), None)
         if other is None or self._base:
             return None
-        text = f"There is also a second mistake. {other.headline} {other.fixes[0].text}"
-        more = replace(other.fixes[0], text=text, changes_the_past=True)
-        both = _joined(best.fix, more, had_a_question=True)
-        return Attempt(both, *self._attempt(finding, both), is_a_repeat=False)
+        more = replace(other.fixes[0], changes_the_past=True)
+        both = replace(_joined(best.fix, other, more), asks=True)
+        purpose = f"{both.text} {more.text}"
+        tried = self._with_later_problems(both, purpose, [finding], self._first.crash_call)
+        return Attempt(both, *tried, is_a_repeat=False)
 
     def _attempt(self, finding: Finding, way: Fix) -> tuple[Fix, ProgramRun]:
         fix = replace(way, changes=composed(self._base, way.changes))
-        return self._with_later_problems(fix, [finding], self._first.crash_call)
+        return self._with_later_problems(fix, fix.text, [finding], self._first.crash_call)
 
     def _with_later_problems(
-        self, fix: Fix, problems: list[Finding], crash: int
+        self, fix: Fix, purpose: str, problems: list[Finding], crash: int
     ) -> tuple[Fix, ProgramRun]:
         """A patched program may meet a second problem. Then the patch repairs that too."""
-        run = self.run(fix.changes, fix.text, crash, judging.awaited(fix, self._first))
+        run = self.run(fix.changes, purpose, crash, judging.awaited(fix, self._first))
         later = diagnose(run.evidence)
         left = [n for n in later if n.kind == problems[0].kind or (n.is_a_crash and run.crash_call)]
         if not left:
@@ -106,9 +108,10 @@ class Bench:
             return judging.rejected(fix, reason, run), run
         more = next((each for each in ready if each.id == fix.id), ready[0])
         for way in (more, *more.other_ways)[: MAX_WAYS if len(problems) == 1 else 1]:
-            both = _joined(fix, way, bool(left[0].question))
+            both = _joined(fix, left[0], way)
+            deeds = purpose if way.text in purpose else f"{purpose} {way.text}"
             result = self._with_later_problems(
-                both, [*problems, left[0]], max(crash, run.crash_call)
+                both, deeds, [*problems, left[0]], max(crash, run.crash_call)
             )
             if result[0].check.outcome == "passed" or self._runs >= MAX_RUNS // 2:
                 break
@@ -121,14 +124,17 @@ def _mark(finding: Finding) -> object:
     return finding.cause, finding.carried_by[:1], [each.source.partition("(")[0] for each in lines]
 
 
-def _joined(fix: Fix, more: Fix, had_a_question: bool) -> Fix:
+def _joined(fix: Fix, problem: Finding, more: Fix) -> Fix:
+    """One fix that also does `more`, which repairs a later problem."""
+    is_told = more.text in f"{fix.text} {fix.sequel}"  # the same edit, at another place
+    told = ["There is another problem.", problem.headline, more.text, more.cost] * (not is_told)
     return replace(
         fix,
-        text=" ".join(dict.fromkeys([fix.text, more.text])),
+        sequel=" ".join(filter(None, [fix.sequel, *told])),
         changes=composed(fix.changes, more.changes),
         trains=more.trains or fix.trains,
         trained=frozenset(),  # the first prediction knew nothing of the second problem
-        asks=fix.asks or had_a_question,
+        asks=fix.asks or bool(problem.question),
         changes_the_past=fix.changes_the_past or more.changes_the_past,
         check=replace(fix.check, harm=tuple(dict.fromkeys(fix.check.harm + more.check.harm))),
     )
@@ -157,9 +163,9 @@ def with_results(finding: Finding, attempts: Sequence[Attempt]) -> Finding:
         )
         rivals = [each for each in meant if not each.check.stops_training]
         if rivals or fixes[0].asks or fixes[0].check.harm or fixes[0].check.outcome != "passed":
-            question = question or (
-                "Which of these do you mean?" if rivals else "Do you mean this?"
-            )
+            if question in ("", THIS_ONE, WHICH_ONE):  # the runs may have changed their number
+                passed = [each for each in fixes if each.check.outcome == "passed"]
+                question = WHICH_ONE if rivals or passed[1:] else THIS_ONE
         elif repeats:  # the runs have shown that the answers are one
             question, fixes = "", [replace(each, answer="") for each in fixes]
     trials = NO_PROOF if attempts else "No safe edit is known for this, so nothing was tried."
