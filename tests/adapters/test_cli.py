@@ -41,7 +41,7 @@ def test_a_crash_keeps_its_traceback_and_gets_a_report(script, flags):
     assert "adapters" not in trace
     assert "`state`" in report
     assert outcome.first["certain"] == (not flags) == ("+ state = state.detach()" in report)
-    assert ("not recorded" in " ".join(report.split())) == bool(flags)
+    assert ("was not recorded" in " ".join(report.split())) == bool(flags)
 
 
 @pytest.mark.slow

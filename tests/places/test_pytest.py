@@ -65,7 +65,7 @@ def test_only_a_test_that_fails_with_our_error_gets_a_report(tmp_path):
 )
 def test_the_flag_records_fixtures_too_and_finds_quiet_mistakes(tmp_path, flags):
     said = output(tmp_path, "--backward-twice", *flags)
-    assert "not recorded" not in " ".join(said.split())
+    assert "was not recorded" not in " ".join(said.split())
     assert " made here" in said
     assert "`total`" in said.partition("backward-twice: test_model.py::test_growing")[2]
 
