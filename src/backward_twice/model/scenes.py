@@ -16,7 +16,7 @@ IN_CLOSURE = "@"  # starts the step from a function to a variable that it has ca
 
 @dataclass(frozen=True, slots=True)
 class Thing:
-    """One object. A scene knows it by its `id`, which is also the key of a leaf."""
+    """One object. It has the same key in every scene. A tensor's key is also that of its leaf."""
 
     kind: Kind
     classes: tuple[str, ...]  # the names of its class and of the bases

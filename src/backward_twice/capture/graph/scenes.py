@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from types import FrameType
@@ -20,6 +22,8 @@ from backward_twice.model.scenes import Frame, Kind, Scene, Thing
 MAX_OBJECTS = 3 * names.MAX_VISITS
 MAX_FRAMES = 16
 _CONTAINERS: dict[Any, Kind] = {tuple: "tuple", list: "list", deque: "list", dict: "dict"}
+_numbers = itertools.count(-1, -1)  # no address is negative
+_numbered: dict[int, tuple[int, weakref.ref[Any]]] = {}  # the living objects, by address
 
 
 @collector_paused()
@@ -32,13 +36,29 @@ def read_scene(frames: Iterable[FrameType], earlier_nodes: Mapping[int, Any]) ->
     scopes = [_variables(each, is_installed=each in theirs) for each in own]
     objects, members = _explore(value for scope in scopes for value in scope.values())
     kept = _leading_somewhere(objects, members)
+    keys = {address: _key_of(each) for address, each in objects.items() if address in kept}
     things = {}
-    for key in kept:
-        steps = {step: member for step, member in members[key].items() if member in kept}
-        things[key] = _describe(objects[key], steps, earlier_nodes.get(key))
+    for address, key in keys.items():
+        steps = {step: keys[member] for step, member in members[address].items() if member in kept}
+        things[key] = _describe(objects[address], steps, earlier_nodes.get(address))
     return Scene(
-        tuple(_frame(frame, scope, kept) for frame, scope in zip(own, scopes, strict=True)), things
+        tuple(_frame(frame, scope, keys) for frame, scope in zip(own, scopes, strict=True)), things
     )
+
+
+def _key_of(value: Any) -> int:
+    """A new object often gets a dead one's address, and two scenes must not take them for one."""
+    address = id(value)
+    if issubclass(type(value), (torch.Tensor, torch.optim.Optimizer)):
+        return address  # by which the rest of the evidence knows it
+    if address not in _numbered:
+        forget = _numbered.pop  # the module's variables may be gone when Python exits
+        try:
+            reference = weakref.ref(value, lambda _: forget(address, None))
+        except TypeError:  # such as a list or a tuple
+            return address
+        _numbered[address] = next(_numbers), reference
+    return _numbered[address][0]
 
 
 def _variables(frame: FrameType, *, is_installed: bool) -> dict[str, Any]:
@@ -48,11 +68,11 @@ def _variables(frame: FrameType, *, is_installed: bool) -> dict[str, Any]:
     return dict(names.visible([*shared, *names.locals_of(frame)]))
 
 
-def _frame(frame: FrameType, scope: dict[str, Any], kept: set[int]) -> Frame:
+def _frame(frame: FrameType, scope: dict[str, Any], keys: dict[int, int]) -> Frame:
     code = frame.f_code
     return Frame(
         place_at(code.co_filename, frame.f_lineno, code.co_name),
-        {name: id(value) for name, value in scope.items() if id(value) in kept},
+        {name: keys[id(value)] for name, value in scope.items() if id(value) in keys},
         {name: names.key_text(value) for name, value in scope.items() if names.is_atom(value)},
         owner_of(code.co_filename) is Owner.LIBRARY,
     )
