@@ -217,6 +217,7 @@ def test_an_edit_of_a_constructor_is_not_offered_as_a_cell(kernel, tmp_path):
     fixes = json.loads((tmp_path / "report.json").read_bytes())["findings"][0]["fixes"]
     assert [bool(each["cell"]) for each in fixes][:2] == [False, True]
     assert "There is no answer 7" in kernel.run("bt.fix(7)").error
+    assert "before the kernel was restarted" in kernel.run("bt.resume('000000')").error
 
 
 @pytest.mark.thorough
@@ -236,7 +237,6 @@ def test_the_last_line_puts_an_edit_by_hand_before_a_cell_that_stops_training(ke
         "Next, make the edit of answer 1 yourself. "
         "Run `bt.fix(2)` only if you want what its warning says."
     ), said
-    assert "before the kernel was restarted" in kernel.run("bt.resume('000000')").error
 
 
 @pytest.mark.thorough
